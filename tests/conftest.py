@@ -1,0 +1,27 @@
+"""Set-up and fixtures shared by all tests."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+# Leaves the user's own cache alone, yet compiled kernels last from one run to the next.
+os.environ.setdefault(
+    "AUTOCONV_CACHE_DIR", str(Path(__file__).resolve().parents[1] / ".pytest_cache" / "autoconv")
+)
+
+# No deadline: an example may have to compile a kernel.
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60)
+settings.load_profile("quick")
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    return np.dtype(request.param)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,92 @@
+"""No candidate touches a byte outside the user's arrays, under any instruction set.
+
+Each array lies against an inaccessible page, so a stray access kills the process. The sweep
+therefore runs as a script, which names each call before making it.
+"""
+
+import ctypes
+import mmap
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from problems import EDGES, make
+
+from autoconv import machine
+
+PAGE = mmap.PAGESIZE
+PROT_NONE = 0
+
+# Paths that the edge sizes alone do not reach: filled padding, redone outputs, several blocks.
+EXTRA = [
+    *[
+        ((2, 2, 3, length, 5), {"padding": (9, 6), "padding_mode": mode})
+        for mode in ("reflect", "replicate", "circular")
+        for length in (1, 7, 67)
+    ],
+    *[((2, 3, 3, length, 6), {"data": "mixed", "padding": 2}) for length in (9, 131)],
+    ((1, 1, 1, 2003, 301), {"data": "mixed"}),
+    ((1, 13, 15, 2001, 3), {}),
+]
+
+
+class Fence:
+    """Memory between two inaccessible pages."""
+
+    def __init__(self, size=1 << 20):
+        whole = np.frombuffer(mmap.mmap(-1, size + 2 * PAGE), np.uint8)
+        mprotect = ctypes.CDLL(None).mprotect
+        mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+        for page in (whole[:PAGE], whole[-PAGE:]):
+            assert mprotect(page.ctypes.data, PAGE, PROT_NONE) == 0
+        self.memory = whole[PAGE:-PAGE]
+
+    def place(self, array, at_end, channels_last=False):
+        """A copy of the array that touches the first fence or the last."""
+        if channels_last:
+            return self.place(array.swapaxes(1, 2), at_end).swapaxes(1, 2)
+        memory = self.memory[-array.nbytes :] if at_end else self.memory[: array.nbytes]
+        placed = memory.view(array.dtype).reshape(array.shape)
+        placed[...] = array
+        return placed
+
+
+def sweep():
+    fences = {name: Fence() for name in ("x", "w", "bias", "out")}
+    problems = [problem for sizes in EDGES.values() for problem in sizes] + EXTRA
+    for index, (shape, options) in enumerate(problems):
+        swaps = (False, True) if index % 7 == 0 else (False,)  # channels-last, on a sample
+        for dtype in ("float32", "float64"):
+            case = make(shape, dtype, **options)
+            strategies, blank = case.strategies(), case.blank()
+            for at_end, swap in product((False, True), swaps):
+                fenced = replace(
+                    case,
+                    x=fences["x"].place(case.x, at_end, swap),
+                    w=fences["w"].place(case.w, at_end),
+                    bias=fences["bias"].place(case.bias, at_end),
+                )
+                for strategy in strategies:
+                    print(f"{strategy} on {case}, {at_end=}, channels_last={swap}", flush=True)
+                    case.check(fenced.run(strategy, out=fences["out"].place(blank, at_end, swap)))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("isa", ["avx512", "avx2", "sse2"])
+def test_arrays_against_inaccessible_pages(isa):
+    if isa not in machine.runnable_isas():
+        pytest.skip(f"this CPU does not run {isa}")
+    command = [sys.executable, "-X", "faulthandler", __file__]
+    environment = os.environ | {"AUTOCONV_ISA": isa}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    last_call = done.stdout.splitlines()[-1:]
+    assert done.returncode == 0, f"{last_call}\n{done.stderr}"
+    assert last_call
+
+
+if __name__ == "__main__":
+    sweep()

@@ -1,0 +1,187 @@
+"""Streams: joined, their outputs are the whole signal's, and none comes later than it must."""
+
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import reference
+from problems import make, random_case, shape_id
+
+STREAM_MODES = ("zeros", "reflect", "replicate")
+FORMS = [
+    {"padding": (5, 3), "stride": 2, "dilation": 2},
+    {"padding": 4, "padding_mode": "reflect"},
+    {"transposed": True, "stride": 2, "padding": (1, 2), "output_padding": 1},
+]
+
+
+def complete(case, seen):
+    """How many outputs the first `seen` samples settle, whatever follows them."""
+    options, taps = case.options, case.w.shape[-1]
+    stride, dilation = options.get("stride", 1), options.get("dilation", 1)
+    span = reference.span(taps, dilation)
+    left, right = reference.pad_widths(options.get("padding", 0), seen, taps, stride, dilation)
+    if case.transposed:
+        uncropped = (seen - 1) * stride + span + options.get("output_padding", 0) - right
+        return max(0, min(seen * stride, uncropped) - left)
+    if options.get("padding_mode") == "reflect" and seen <= left:
+        return 0  # the first output reads sample `left`
+    return max(0, (left + seen - span) // stride + 1)
+
+
+def feed(case, stream, sizes):
+    """Stream the signal in chunks whose sizes are drawn from sizes(), and check the outputs."""
+    parts, seen, returned = [], 0, 0
+    while seen < case.x.shape[-1]:
+        chunk = case.x[..., seen : seen + sizes()].copy()
+        parts.append(stream(chunk))
+        chunk.fill(np.nan)  # callers reuse their buffers
+        seen, returned = seen + chunk.shape[-1], returned + parts[-1].shape[-1]
+        assert not seen or returned == complete(case, seen), f"after {seen} samples of {case}"
+    parts.append(stream.flush())
+    assert {part.dtype for part in parts} == {case.expected.dtype}
+    case.check(np.concatenate(parts, axis=-1), "stream")
+
+
+def ragged(rng, longest=90):
+    return lambda: rng.choice([0, 1, 1, 2, 7, rng.integers(longest), rng.integers(longest)])
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("seed", range(60))
+def test_random_problems_in_random_chunks(seed, transposed):
+    case = random_case(seed, transposed=transposed, modes=STREAM_MODES)
+    if case.options["padding"] == "same":
+        case.options["stride"] = 1
+    feed(case, case.prepare().stream(), ragged(np.random.default_rng(seed)))
+
+
+@pytest.mark.parametrize("mode", STREAM_MODES)
+@pytest.mark.parametrize("padding", ["causal", "same", "full", (0, 9), (11, 2)], ids=str)
+@pytest.mark.parametrize("length", [1, 3, 12, 30])
+def test_padding_one_sample_at_a_time(length, padding, mode):
+    case = make((2, 2, 3, length, 4), dilation=2, padding=padding, padding_mode=mode)
+    feed(case, case.prepare().stream(), lambda: 1)
+
+
+@pytest.mark.parametrize("size", [1, 4, 100])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stride": 7, "padding": (1, 9)},
+        {"stride": 7, "padding": (1, 9), "padding_mode": "reflect"},
+        {"stride": 7, "transposed": True},
+        {"stride": 7, "transposed": True, "padding": (16, 23), "output_padding": 6},
+    ],
+    ids=shape_id,
+)
+def test_stride_longer_than_the_kernel(options, size):
+    case = make((1, 2, 2, 45, 2), **options)
+    feed(case, case.prepare().stream(), lambda: size)
+
+
+@pytest.mark.parametrize("options", FORMS, ids=shape_id)
+def test_every_candidate(options, dtype, rng):
+    case = make((2, 3, 4, 150, 5), dtype, data="mixed", **options)
+    for strategy in case.strategies():
+        feed(case, case.prepare(strategy).stream(), ragged(rng))
+
+
+@pytest.mark.parametrize("kind", ["float16", "complex64", "longdouble"])
+@pytest.mark.parametrize("options", FORMS, ids=shape_id)
+def test_other_types(options, kind, rng):
+    case = make((2, 3, 4, 80, 5), kind, **options)
+    feed(case, case.prepare().stream(), ragged(rng))
+
+
+@pytest.mark.parametrize("options", FORMS, ids=shape_id)
+def test_flush_starts_a_new_signal(options, rng):
+    case = make((2, 3, 4, 80, 5), **options)
+    stream = case.prepare().stream()
+    for x in (case.x, -case.x[:1, :, :31], case.x[1], case.x):
+        feed(replace(case, x=x), stream, ragged(rng))
+
+
+@pytest.mark.parametrize("options", FORMS, ids=shape_id)
+def test_streams_of_one_layer_are_independent(options):
+    case = make((2, 3, 4, 80, 5), **options)
+    layer = case.prepare()
+    streams = layer.stream(), layer.stream()
+    parts = []
+    for chunk in np.split(case.x, 8, axis=-1):
+        parts.append(streams[0](chunk))
+        streams[1](-chunk)
+        layer(chunk)
+    case.check(np.concatenate([*parts, streams[0].flush()], axis=-1))
+
+
+@pytest.mark.parametrize("options", [{}, {"transposed": True, "padding": 6}], ids=shape_id)
+def test_signal_too_short_for_any_output(options):
+    case = make((2, 3, 4, 3, 9), **options)
+    stream = case.prepare().stream()
+    assert stream(case.x).shape == stream.flush().shape == (2, 4, 0)
+
+
+@pytest.mark.parametrize("data", ["normal", "mixed"])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((1, 1, 1, 7000, 3001), {"padding": "causal"}),
+        ((2, 2, 2, 2500, 700), {"padding": "same", "padding_mode": "reflect", "groups": 2}),
+        ((1, 2, 2, 5000, 1100), {"stride": 2, "dilation": 3, "padding": 500}),
+        ((1, 1, 1, 3000, 2100), {"transposed": True, "stride": 2, "padding": 30}),
+    ],
+    ids=shape_id,
+)
+def test_long_kernels(shape, options, data, dtype, rng):
+    case = make(shape, dtype, data=data, bias=data == "normal", **options)
+    stream = case.prepare().stream()
+    feed(case, stream, lambda: 256)
+    feed(case, stream, ragged(rng, 1500))
+
+
+@pytest.mark.parametrize(
+    ("taps", "options"), [*[(5, form) for form in FORMS], (3000, {})], ids=shape_id
+)
+def test_state_is_bounded(taps, options):
+    case = make((1, 1, 1, 2048, taps), "float64", **options)
+    stream = case.prepare().stream()
+
+    def held_after(chunks):
+        for _ in range(chunks):
+            stream(case.x)
+        return tracemalloc.get_traced_memory()[0]
+
+    held_after(10)
+    tracemalloc.start()
+    try:
+        settled = held_after(20)
+        growth = held_after(100) - settled
+    finally:
+        tracemalloc.stop()
+    assert growth < 20 * case.x.nbytes
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        ({"padding": 1, "padding_mode": "circular"}, "circular"),
+        ({"padding": "same", "stride": 2}, "same"),
+    ],
+)
+def test_what_a_stream_cannot_know_is_refused(options, word):
+    layer = make((1, 1, 1, 9, 3), **options).prepare()
+    with pytest.raises(ValueError, match=word):
+        layer.stream()
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 5), (1, 3, 5), (5,)], ids=shape_id)
+@pytest.mark.parametrize("options", FORMS, ids=shape_id)
+def test_a_refused_chunk_does_not_disturb_the_signal(options, shape):
+    case = make((2, 3, 4, 40, 5), **options)
+    stream = case.prepare().stream()
+    first = stream(case.x[..., :20])
+    with pytest.raises(ValueError, match=r"chunk|input"):
+        stream(np.ones(shape, np.float32))
+    case.check(np.concatenate([first, stream(case.x[..., 20:]), stream.flush()], axis=-1))
