@@ -1,0 +1,42 @@
+"""Time autoconv beside its peers. With no subcommand, `layers` runs."""
+
+import sys
+
+import typer
+from bench import (
+    accuracy,
+    backward,
+    chart,
+    direct,
+    guard,
+    layers,
+    overhead,
+    paths,
+    regret,
+    signal,
+    small,
+    stream,
+)
+
+app = typer.Typer(help=__doc__, add_completion=False, pretty_exceptions_enable=False)
+for command in (
+    layers.layers,
+    direct.direct,
+    overhead.overhead,
+    small.small,
+    stream.stream,
+    backward.backward,
+    signal.signal,
+    regret.regret,
+    paths.paths,
+    guard.guard,
+    accuracy.accuracy,
+    chart.chart,
+):
+    app.command()(command)
+
+if __name__ == "__main__":
+    arguments = sys.argv[1:]
+    if not arguments or (arguments[0].startswith("-") and arguments[0] != "--help"):
+        arguments.insert(0, "layers")
+    app(arguments)
