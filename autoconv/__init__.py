@@ -1,0 +1,44 @@
+"""Fast 1-D convolution on the CPU, tuned to the machine it runs on."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .explanation import Explanation, explain, explain_transpose
+from .functional import conv1d, conv_transpose1d
+from .gradients import conv1d_backward
+from .layer import Conv1d
+from .prepared import Prepared, prepare, prepare_transpose
+from .runtime.threads import get_num_threads, set_num_threads
+from .strategies import available_strategies
+from .stream import Stream
+
+if TYPE_CHECKING:
+    from .tuning import tune
+
+__version__ = "0.1.0"
+__all__ = [
+    "Conv1d",
+    "Explanation",
+    "Prepared",
+    "Stream",
+    "available_strategies",
+    "conv1d",
+    "conv1d_backward",
+    "conv_transpose1d",
+    "explain",
+    "explain_transpose",
+    "get_num_threads",
+    "prepare",
+    "prepare_transpose",
+    "set_num_threads",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load the tuner and the adapters only when they are used."""
+    if name == "tune":
+        return importlib.import_module(".tuning", __name__).tune
+    if name in ("signal", "torch"):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

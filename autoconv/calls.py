@@ -1,0 +1,119 @@
+"""A layer applied to one shape of input: its plan, and where its result goes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import dispatch
+from .arguments import Layer, Shape, as_array
+from .problem import Problem
+from .reductions import transposed
+from .reductions.dtypes import working_dtype
+from .reductions.integers import INT64, may_overflow
+from .runtime.memory import allocator
+from .strategies.base import Plan
+
+
+class Nothing(Plan):
+    """For an empty batch."""
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        return ()
+
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        return
+
+
+class Call(NamedTuple):
+    plan: Plan
+    run: Callable[[np.ndarray, Any, np.ndarray], None]  # the plan's, for the rank of this input
+    allocate: Callable[[], np.ndarray]
+    shape: Shape
+    dtype: np.dtype
+
+
+def scatters(layer: Layer, p: Problem) -> bool:
+    free_choice = not layer.prepared and layer.strategy is None
+    return layer.transposed and free_choice and transposed.scatter_is_cheaper(p)
+
+
+def deciding_problem(layer: Layer, p: Problem) -> Problem:
+    """The problem of real floats that does most of a call's work."""
+    if scatters(layer, p):
+        p = transposed.scatter_child(p, p.length)
+    elif layer.transposed:
+        p = next(iter(transposed.children(p).values()), p._replace(taps=1, stride=1, dilation=1))
+    return p._replace(batch=max(p.batch, 1), dtype=working_dtype(p.dtype))
+
+
+def check_strategy(layer: Layer, p: Problem) -> None:
+    if layer.strategy is None:
+        return
+    names = [strategy.name for strategy in dispatch.applicable(deciding_problem(layer, p))]
+    if not any(strategy.name in names for strategy in dispatch.named(layer.strategy)):
+        raise ValueError(
+            f"strategy {layer.strategy!r} does not apply to weight of shape {layer.weight_shape} "
+            f"with stride={layer.stride} in {p.dtype}; these do: {', '.join(names)}"
+        )
+
+
+@dispatch.remembered
+def call_for(layer: Layer, shape: Shape, dtype: np.dtype, aligned: bool, threads: int) -> Call:
+    p = layer.problem(shape, dtype)
+    result_shape = (*shape[:-2], layer.channels[1], p.outputs)
+    settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
+    check_strategy(layer, p)
+    planner = partial(
+        dispatch.plan, settings=settings, input_is_native=aligned and dtype == p.dtype
+    )
+    plan: Plan
+    if p.batch == 0:
+        plan = Nothing()
+    elif layer.transposed:
+        plain_planner = partial(dispatch.plan, settings=settings._replace(prepared=False))
+        plan = transposed.Transposed(p, planner, plain_planner, scatters(layer, p))
+    else:
+        plan = planner(p)
+
+    def run_unbatched(x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        plan.run(x[None], packed, y[None])
+
+    run = plan.run if len(shape) == 3 else run_unbatched
+    return Call(plan, run, allocator(result_shape, p.dtype), result_shape, p.dtype)
+
+
+def _check_out(out: Any, call: Call) -> np.ndarray:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    y = as_array("out", out)
+    if y.shape != call.shape:
+        raise ValueError(f"out has shape {y.shape}, but the result has shape {call.shape}")
+    if y.dtype.newbyteorder("=") != call.dtype:
+        raise TypeError(f"out has dtype {y.dtype}, but the result has dtype {call.dtype}")
+    if (
+        0 in y.strides
+        and y.size
+        and any(n > 1 and not s for n, s in zip(y.shape, y.strides, strict=True))
+    ):
+        raise ValueError("out is a broadcast view, whose elements share memory")
+    if not y.flags.writeable:
+        raise ValueError("out is read-only")
+    return y
+
+
+def run_into(
+    out: Any, call: Call, x: np.ndarray, packed: Any, weight: np.ndarray, bias: np.ndarray | None
+) -> np.ndarray:
+    """Run a call with `out=`, through a temporary array where writing at once is not safe."""
+    y = _check_out(out, call)
+    overlaps = any(np.may_share_memory(y, read) for read in (x, weight, bias) if read is not None)
+    may_fail = call.dtype == INT64 and may_overflow(x, weight, bias)
+    if overlaps or may_fail or y.dtype != call.dtype or not y.flags.aligned:
+        result = call.allocate()
+        call.run(x, packed, result)
+        y[...] = result
+    else:
+        call.run(x, packed, y)
+    return out

@@ -1,0 +1,112 @@
+"""From a Problem to a Plan: lower its type, ask the table, and plan the winner."""
+
+import json
+import os
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from .problem import Problem
+from .reductions.dtypes import Complex, Lowered, working_dtype
+from .reductions.integers import Integers
+from .strategies import STRATEGIES
+from .strategies.base import Plan, Strategy
+from .table import storage
+from .table.buckets import Bucket
+from .table.prediction import Predictor
+
+RECORD_VARIABLE = "AUTOCONV_RECORD"  # names a file; set by `autoconv tune -- command`
+PLANS_KEPT = 2048
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_ALL = list(STRATEGIES.values())
+_caches: list[Any] = []
+
+
+def remembered(function: _Function) -> _Function:
+    """Cache results that rest on the table, until `forget`."""
+    _caches.append(lru_cache(PLANS_KEPT)(function))
+    return _caches[-1]
+
+
+def forget() -> None:
+    """Read the table again at the next call."""
+    for cache in _caches:
+        cache.cache_clear()
+
+
+def usable_table(path: Path, local: bool) -> storage.Table:
+    """The table at `path`, or an empty one: a bad table may cost speed, but never a call."""
+    try:
+        table = storage.load(path)
+    except storage.TableError:
+        return storage.Table()
+    return storage.Table() if local and table.outdated() else table
+
+
+@remembered
+def predictor() -> Predictor:
+    reference = usable_table(storage.reference_path(), local=False)
+    return Predictor(usable_table(storage.local_path(), local=True), reference)
+
+
+class Settings(NamedTuple):
+    """What a choice depends on, beside the problem."""
+
+    threads: int
+    prepared: bool  # packing is paid for already
+    strategy: str | None = None
+
+
+def named(strategy: str) -> list[Strategy]:
+    """The candidates that a `strategy=` argument stands for."""
+    return [found for found in _ALL if strategy in (found.name, found.family)]
+
+
+def _pool(p: Problem) -> list[Strategy]:
+    return _ALL if p.dtype.char in "fd" else named("broadcast")
+
+
+def applicable(p: Problem) -> list[Strategy]:
+    return [strategy for strategy in _pool(p) if strategy.applies(p)]
+
+
+def expected_times(
+    p: Problem, settings: Settings, among: list[Strategy] | None = None
+) -> dict[str, float]:
+    """Nanoseconds for every candidate that applies to a problem of real floats."""
+    allowed = [strategy for strategy in _pool(p) if among is None or strategy in among]
+    return predictor().nanoseconds(p, settings.threads, settings.prepared, allowed, True)
+
+
+def choose(p: Problem, settings: Settings) -> Strategy:
+    """The fastest candidate: of those asked for, if any of them applies."""
+    times = (
+        {} if settings.strategy is None else expected_times(p, settings, named(settings.strategy))
+    )
+    times = times or predictor().nanoseconds(
+        p, settings.threads, settings.prepared, _pool(p), False
+    )
+    times = times or expected_times(p, settings)
+    return STRATEGIES[min(times, key=times.__getitem__)]
+
+
+def _record(p: Problem, threads: int) -> None:
+    if (path := os.environ.get(RECORD_VARIABLE)) and p.dtype.char in "fd":
+        with open(path, "a") as file:
+            file.write(json.dumps(Bucket.of(p, threads)) + "\n")
+
+
+@remembered
+def _plan_floats(settings: Settings, p: Problem) -> Plan:
+    _record(p, settings.threads)
+    return choose(p, settings).plan(p, settings.threads)
+
+
+def plan(p: Problem, settings: Settings, input_is_native: bool = True) -> Plan:
+    """`input_is_native` says that the input is aligned and has exactly the problem's dtype."""
+    if input_is_native and p.dtype == working_dtype(p.dtype):
+        return _plan_floats(settings, p)
+    lowering = {"c": Complex, "i": Integers}.get(p.dtype.kind, Lowered)
+    return lowering(p, partial(_plan_floats, settings))

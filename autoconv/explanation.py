@@ -1,0 +1,138 @@
+"""What the dispatcher would choose for a call, and why."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import dispatch
+from .arguments import (
+    Integer,
+    Layer,
+    Padding,
+    Shape,
+    arrays,
+    as_array,
+    describe,
+    describe_transposed,
+)
+from .calls import check_strategy, deciding_problem
+from .runtime.threads import pool
+from .table.buckets import Bucket
+from .table.prediction import Evidence
+
+EVIDENCE_SHOWN = 4
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.{3 if seconds * scale < 999 else 4}g} {unit}"
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """Print it, or read its attributes."""
+
+    strategy: str  #: the choice
+    candidates: list[str]  #: every name that ``strategy=`` accepts here, expected fastest first
+    seconds: dict[str, float]  #: each candidate's expected time
+    bucket: Bucket  #: the problem of real floats that the call reduces to
+    prepared: bool
+    evidence: list[Evidence]  #: the table entries that the times rest on, weightiest first
+
+    def __repr__(self) -> str:
+        packing = "weights prepared" if self.prepared else "packing the weights included"
+        lines = [f"Problem (N,C_in,C_out,F,K): {self.bucket}", f"Choice: {self.strategy}", ""]
+        lines.append(f"Expected times, {packing}:")
+        for name in self.candidates:
+            ratio = self.seconds[name] / self.seconds[self.strategy]
+            lines.append(f"  {name:12} {duration(self.seconds[name]):>9} {ratio:9.2f}x")
+        lines.append("")
+        if not self.evidence:
+            lines.append("They rest on operation counts alone: run `autoconv tune`.")
+        elif self.evidence[0] == (self.bucket, True, 1.0):
+            lines.append("This very problem was measured on this machine.")
+        else:
+            lines.append("They are operation counts, corrected mostly by these entries:")
+            for bucket, here, share in self.evidence[:EVIDENCE_SHOWN]:
+                lines.append(
+                    f"  {share:4.0%}  {'measured here' if here else 'reference    '}  {bucket}"
+                )
+            if not any(evidence.measured_here for evidence in self.evidence):
+                lines.append("None was measured on this machine: `autoconv tune` does that.")
+        return "\n".join(lines)
+
+
+def explain_layer(layer: Layer, shape: Shape, dtype: np.dtype, threads: int) -> Explanation:
+    whole = layer.problem(shape, dtype)
+    p, settings = (
+        deciding_problem(layer, whole),
+        dispatch.Settings(threads, layer.prepared, layer.strategy),
+    )
+    check_strategy(layer, whole)
+    times, free_choice = (
+        dispatch.expected_times(p, settings),
+        dispatch.choose(p, settings._replace(strategy=None)),
+    )
+    names = sorted(times, key=lambda name: (name != free_choice.name, times[name]))
+    return Explanation(
+        dispatch.choose(p, settings).name,
+        names,
+        {name: times[name] * 1e-9 for name in names},
+        Bucket.of(p, threads),
+        layer.prepared,
+        dispatch.predictor().evidence(p, threads),
+    )
+
+
+def explain(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Integer = 1,
+    padding: Padding = 0,
+    dilation: Integer = 1,
+    groups: Integer = 1,
+    *,
+    padding_mode: str = "zeros",
+    out: np.ndarray | None = None,
+    strategy: str | None = None,
+    prepared: bool = False,
+) -> Explanation:
+    """Say how `conv1d` would compute this call, or with `prepared`, how a prepared layer would.
+
+    Nothing is computed or compiled.
+
+    Examples
+    --------
+    >>> explanation = explain(np.ones((1, 100_000)), np.ones((1, 1, 4000)))
+    >>> explanation.strategy.startswith("fft")
+    True
+    """
+    x, (w, b) = as_array("input", input), arrays(weight, bias)
+    layer = describe(
+        w, b, stride, padding, dilation, groups, padding_mode, None, strategy, prepared
+    )
+    return explain_layer(layer, x.shape, x.dtype, pool.threads)
+
+
+def explain_transpose(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Integer = 1,
+    padding: Padding = 0,
+    output_padding: Integer = 0,
+    groups: Integer = 1,
+    dilation: Integer = 1,
+    *,
+    out: np.ndarray | None = None,
+    strategy: str | None = None,
+    prepared: bool = False,
+) -> Explanation:
+    """As `explain`, for `conv_transpose1d`."""
+    x, (w, b) = as_array("input", input), arrays(weight, bias)
+    layer = describe_transposed(
+        w, b, stride, padding, output_padding, groups, dilation, strategy, prepared
+    )
+    return explain_layer(layer, x.shape, x.dtype, pool.threads)

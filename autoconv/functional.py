@@ -1,0 +1,107 @@
+"""Convolution in one call, which takes the weights afresh each time."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .arguments import Integer, Layer, Padding, arrays, as_array, describe, describe_transposed
+from .calls import call_for, run_into
+from .runtime.threads import pool
+
+
+def apply(
+    layer: Layer, input: Any, weight: np.ndarray, bias: np.ndarray | None, out: Any
+) -> np.ndarray:
+    x = input if type(input) is np.ndarray else as_array("input", input)
+    call = call_for(layer, x.shape, x.dtype, x.flags.aligned, pool.threads)
+    if out is not None:
+        return run_into(out, call, x, call.plan.pack(weight, bias), weight, bias)
+    y = call.allocate()
+    call.run(x, call.plan.pack(weight, bias), y)
+    return y
+
+
+def conv1d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Integer = 1,
+    padding: Padding = 0,
+    dilation: Integer = 1,
+    groups: Integer = 1,
+    *,
+    padding_mode: str = "zeros",
+    out: np.ndarray | None = None,
+    strategy: str | None = None,
+) -> np.ndarray:
+    """Cross-correlate a signal with a bank of kernels, as PyTorch's ``conv1d`` does.
+
+    Parameters
+    ----------
+    input : array_like, (N, C_in, F) or (C_in, F)
+    weight : array_like, (C_out, C_in / groups, K)
+    bias : array_like, (C_out,), optional
+    stride, dilation, groups : int
+    padding : int, (left, right), "valid", "causal", "full" or "same"
+        "same" gives ``ceil(F / stride)`` outputs, with the odd sample of padding on the right.
+    padding_mode : "zeros", "reflect", "replicate" or "circular"
+        Filled as ``numpy.pad`` does, at any width.
+    out : ndarray, optional
+        Has the result's shape and dtype, in any layout. It may overlap the other arrays.
+    strategy : str, optional
+        Forces a strategy, or one of the candidates that `explain` lists.
+
+    Returns
+    -------
+    ndarray, (N, C_out, F_out) or (C_out, F_out)
+        Of the arrays' ``numpy.result_type``. Integers and booleans alone give exact int64.
+
+    Raises
+    ------
+    OverflowError
+        If an integer result does not fit in int64.
+
+    Examples
+    --------
+    >>> conv1d([[1.0, 2.0, 3.0, 4.0]], [[[1.0, 10.0]]], padding="same")
+    array([[21., 32., 43.,  4.]])
+    """
+    w, b = arrays(weight, bias)
+    layer = describe(w, b, stride, padding, dilation, groups, padding_mode, None, strategy)
+    return apply(layer, input, w, b, out)
+
+
+def conv_transpose1d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Integer = 1,
+    padding: Padding = 0,
+    output_padding: Integer = 0,
+    groups: Integer = 1,
+    dilation: Integer = 1,
+    *,
+    out: np.ndarray | None = None,
+    strategy: str | None = None,
+) -> np.ndarray:
+    """The transposed convolution, as PyTorch's ``conv_transpose1d``.
+
+    Parameters
+    ----------
+    weight : array_like, (C_in, C_out / groups, K)
+    padding : int or (left, right)
+        What is cropped from the result.
+    output_padding : int
+        Samples given back on the right; less than `stride` or `dilation`.
+
+    The other parameters, and the result's dtype, are as for `conv1d`.
+
+    Examples
+    --------
+    >>> conv_transpose1d([[1, 2, 3]], [[[1, 10]]], stride=2)
+    array([[ 1, 10,  2, 20,  3, 30]])
+    """
+    w, b = arrays(weight, bias)
+    layer = describe_transposed(w, b, stride, padding, output_padding, groups, dilation, strategy)
+    return apply(layer, input, w, b, out)

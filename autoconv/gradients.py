@@ -1,0 +1,137 @@
+"""The gradients of `conv1d`. Each is a convolution again, and is dispatched like any other."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import dispatch
+from .arguments import Integer, Layer, Padding, as_array, checked_dtype, describe, result_dtype
+from .functional import apply
+from .problem import FLOAT32, ZEROS, Problem
+from .reductions.integers import INT64, overflow
+from .runtime.arrays import contiguous
+from .runtime.memory import allocator
+from .runtime.threads import pool
+from .strategies.blockwise import source_positions
+
+
+def _solve(p: Problem, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> None:
+    native = x.dtype == p.dtype and x.flags.aligned
+    plan = dispatch.plan(p, dispatch.Settings(pool.threads, prepared=False), native)
+    plan.run(x, plan.pack(weight, None), y)
+
+
+@lru_cache(256)
+def _adjoint(layer: Layer, dtype: np.dtype, left: int, right: int) -> Layer:
+    return replace(layer, dtypes=(dtype,), padding=(left, right), mode=ZEROS, transposed=True)
+
+
+def input_gradient(layer: Layer, p: Problem, grad: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The transposed convolution; then what fell on padding goes to the samples that it copied."""
+    reached = (p.outputs - 1) * p.stride + p.span
+    if p.length == 0:
+        return np.zeros((p.batch, p.groups * p.c_in, 0), p.dtype)
+    if p.mode == ZEROS:
+        crop = p.pad_left, reached - p.pad_left - p.length
+        return apply(_adjoint(layer, p.dtype, *crop), grad, weight.conj(), None, None)
+
+    end = p.pad_left + p.length
+    unrounded = p.dtype if p.dtype == INT64 else np.promote_types(p.dtype, FLOAT32)
+    padded = apply(
+        _adjoint(layer, unrounded, 0, min(0, reached - end)), grad, weight.conj(), None, None
+    )
+    result = padded[..., p.pad_left : end].astype(p.dtype)
+    outside = np.r_[: p.pad_left, end : padded.shape[-1]]
+    touched, slots = np.unique(
+        source_positions(outside - p.pad_left, p.length, p.mode), return_inverse=True
+    )
+    wide = object if p.dtype == INT64 else np.promote_types(p.dtype, np.longdouble)
+    sums = padded[..., p.pad_left + touched].astype(wide)
+    try:
+        with np.errstate(all="ignore"):
+            np.add.at(sums, (..., slots), padded[..., outside].astype(wide))
+            result[..., touched] = sums
+    except OverflowError:
+        raise overflow() from None
+    return result
+
+
+def weight_gradient(p: Problem, grad: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Correlate the input with the gradient, summing over the batch as if it were channels."""
+    shape = p.groups * p.c_out, p.c_in, p.taps
+    if p.batch == 0:
+        return np.zeros(shape, p.dtype)
+    swapped = x.conj().reshape(p.batch, p.groups, p.c_in, p.length).transpose(2, 1, 0, 3)
+    if p.batch > 1 and p.groups > 1:
+        swapped = contiguous(swapped, swapped.dtype)
+    child = p._replace(
+        batch=p.c_in,
+        c_in=p.batch,
+        outputs=p.taps,
+        taps=p.outputs,
+        stride=p.dilation,
+        dilation=p.stride,
+    )
+    result = allocator(shape, p.dtype)()
+    signal = swapped.reshape(p.c_in, p.groups * p.batch, p.length)
+    _solve(child, signal, grad.swapaxes(0, 1), result.swapaxes(0, 1))
+    return result
+
+
+def bias_gradient(grad: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The weight gradient for an input of ones."""
+    batch, channels, outputs = grad.shape
+    p = Problem(batch, 1, 1, channels, outputs, outputs, 1, dtype=dtype)
+    ones = np.broadcast_to(np.ones(1, np.zeros(0, dtype).real.dtype), (batch, 1, outputs))
+    return weight_gradient(p, grad, ones).reshape(channels)
+
+
+def conv1d_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    weight: ArrayLike,
+    stride: Integer = 1,
+    padding: Padding = 0,
+    dilation: Integer = 1,
+    groups: Integer = 1,
+    *,
+    padding_mode: str = "zeros",
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gradients of a loss with respect to the arrays of a `conv1d` call.
+
+    Parameters
+    ----------
+    grad_output : array_like
+        The loss's gradient with respect to that call's result, with the result's shape.
+
+    The other parameters are the call's. Complex gradients follow PyTorch's convention.
+
+    Returns
+    -------
+    grad_input, grad_weight, grad_bias : ndarray
+
+    Examples
+    --------
+    >>> conv1d_backward([[1, 1]], [[1, 2, 3]], [[[1, 10]]])
+    (array([[ 1, 11, 10]]), array([[[3, 5]]]), array([2]))
+    """
+    grad, x, w = (
+        as_array("grad_output", grad_output),
+        as_array("input", input),
+        as_array("weight", weight),
+    )
+    layer = describe(w, None, stride, padding, dilation, groups, padding_mode)
+    p = layer.problem(x.shape, x.dtype)
+    p = p._replace(dtype=result_dtype(p.dtype, checked_dtype("grad_output", grad.dtype)))
+    expected = (*x.shape[:-2], len(w), p.outputs)
+    if grad.shape != expected:
+        raise ValueError(
+            f"grad_output has shape {grad.shape}, but input of shape {x.shape} and weight of "
+            f"shape {w.shape} give an output of shape {expected}"
+        )
+    if x.ndim == 2:
+        grad = grad[None]
+    grad_input = input_gradient(layer, p, grad, w).reshape(x.shape)
+    return grad_input, weight_gradient(p, grad, x), bias_gradient(grad, p.dtype)

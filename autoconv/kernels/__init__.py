@@ -1,0 +1,1 @@
+"""Source of the compiled code. Only `layouts` and `bilinear` import without numba."""

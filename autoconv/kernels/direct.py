@@ -1,0 +1,91 @@
+"""Direct convolution with vectors along time: pack a panel of input, then multiply."""
+
+from ..problem import Problem
+from .language import as_bytes, ceil_div, kernel, lesser, step
+from .layouts import CELL, DirectJob, Operands, Reals, Triple
+from .lines import read, write
+from .tile import multiply
+
+
+@kernel
+def block(
+    p: Problem,
+    job: DirectJob,
+    a: Operands,
+    panel: Reals,
+    item: int,
+    groups: Triple,
+    outputs: Triple,
+) -> None:
+    """Compute `groups` (first, count, first row in each) for `outputs` (first, count, rows)."""
+    group, group_count, row = groups
+    start, width, rows = outputs
+    channel = group * p.c_out + row
+    in_place = p.interleave == 1 and p.out_step == 1 and p.out_first == 0 and step(a.y, 2) == 1
+    y, y_step = panel + job.staged_at, job.staged_step
+    if in_place:
+        y, y_step = a.y.data + item * step(a.y, 0) + channel * step(a.y, 1) + start, step(a.y, 1)
+    terms, channel_step = p.c_in * p.taps, job.phases * job.line_step
+
+    for c in range(0, p.c_in, job.channels):
+        channels = lesser(job.channels, p.c_in - c)
+        for k in range(0, p.taps, job.taps):
+            taps = lesser(job.taps, p.taps - k)
+            halo = (taps - 1) // job.phases * job.phases * p.dilation // p.stride
+            read(
+                p,
+                a.x,
+                item,
+                panel,
+                (group_count * channels, channel_step, group * p.c_in + c),
+                (lesser(job.phases, taps), job.line_step, p.dilation),
+                (width + halo, start * p.stride + k * p.dilation, p.stride),
+            )
+            for g in range(group_count):
+                o = channel + g * p.c_out
+                multiply(
+                    (job.band, job.last_band, job.sum_block),
+                    (rows, channels * taps, width),
+                    a.w.data + o * terms + c * p.taps + k,
+                    terms,
+                    panel + g * channels * channel_step,
+                    job.offsets,
+                    y + g * rows * y_step,
+                    y_step,
+                    a.bias.data + o * step(a.bias, 0),
+                    step(a.bias, 0),
+                    c or k,
+                )
+    if not in_place:
+        write(p, a.y, item, y, (group_count * rows, y_step, channel), (1, 0, 0), (width, start, 1))
+
+
+@kernel
+def task(p: Problem, job: DirectJob, a: Operands, panel: Reals, index: int, previous: int) -> None:
+    """A task has several groups only when it has all of their rows and packs them whole."""
+    index, row = divmod(index, ceil_div(p.c_out, job.rows))
+    index, start = divmod(index, ceil_div(p.outputs, job.width))
+    first, group = divmod(index, ceil_div(p.groups, job.groups))
+    first, group, start, row = (
+        first * job.items,
+        group * job.groups,
+        start * job.width,
+        row * job.rows,
+    )
+    stop, rows = lesser(start + job.width, p.outputs), lesser(job.rows, p.c_out - row)
+    groups = lesser(job.groups, p.groups - group)
+
+    for item in range(first, lesser(first + job.items, p.batch)):
+        if not job.only_marked:
+            block(p, job, a, panel, item, (group, groups, row), (start, stop - start, rows))
+            continue
+        for g in range(group, group + groups):
+            marks = as_bytes(a.marks.data) + (item * p.groups + g) * a.marks.shape[2]
+            t = start
+            while t < stop:
+                begin = t
+                while t < stop and marks[t // CELL]:
+                    t = lesser(t - t % CELL + CELL, stop)
+                if t > begin:
+                    block(p, job, a, panel, item, (g, 1, row), (begin, t - begin, rows))
+                t += CELL - t % CELL

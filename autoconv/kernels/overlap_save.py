@@ -1,0 +1,227 @@
+"""Overlap-save with channels summed in the frequency domain, and its guard.
+
+A task keeps a stack of ranges of outputs, at first its blocks. Where a range has a run of outputs
+at risk, that run goes on the stack: transformed again without its loud neighbours, it is held to
+its own peak. Silent runs need no transform, and short ones are marked to be summed directly.
+"""
+
+from ..problem import Problem
+from .bilinear import times
+from .copy import copy_matrix
+from .fourier import forward, inverse, load_complex, store_complex
+from .guard import first_at_risk, infinity, magnitude, mark, peak_of, quiet_below, raise_peaks
+from .language import as_ints, ceil_div, greater, inline, kernel, lanes, lesser, real, step
+from .layouts import MOST_BLOCKS, RANGE, REDO_CAPACITY, FftJob, Ints, Operands, Reals
+from .lines import read, write, zero
+from .vectors import Int, Pointer, either, repeat, target, when, zeros
+
+ITEM, FIRST, COUNT, SILENT = range(RANGE)
+SUM_BLOCK = 128
+
+
+def _sum_products(
+    w: Pointer, term_step: Int, spectra: list[Pointer], steps: list[Int], sums: list[Pointer]
+) -> None:
+    """One vector of bins, for one output channel of several blocks."""
+    terms, spectrum_step, _ = steps
+    for first in repeat(0, terms, SUM_BLOCK):
+        totals = zeros(len(spectra), 2)
+        for term in repeat(first, terms.at_most(first + SUM_BLOCK)):
+            a, b = load_complex(w + term * term_step)
+            for (re, im), spectrum in zip(totals, spectra, strict=True):
+                c, d = load_complex(spectrum + term * spectrum_step)
+                re.set(re.get() + a * c - b * d)
+                im.set(im.get() + a * d + b * c)
+        with when(first > 0):
+            for total, place in zip(totals, sums, strict=True):
+                for part, earlier in zip(total, load_complex(place), strict=True):
+                    part.add(earlier)
+        for (re, im), place in zip(totals, sums, strict=True):
+            store_complex(place, (re.get(), im.get()))
+
+
+@inline
+def multiply_spectra(
+    w: Pointer,
+    w_steps: list[Int],
+    spectra: Pointer,
+    steps: list[Int],
+    sums: Pointer,
+    rows: Int,
+    blocks: Int,
+) -> None:
+    """sums[row, block] = sum over terms of w[row, term] * spectra[block, term]."""
+    (bin_step, row_step, term_step), (terms, apart, size) = w_steps, steps
+    shift = target.lanes.bit_length()
+    for single in either(terms.equals(1)):
+        if single:
+            for row in repeat(0, rows):
+                for block in repeat(0, blocks):
+                    for i in repeat(0, size, 2 * target.lanes):
+                        factors = w + (row * row_step + i), spectra + (block * apart + i)
+                        product = times(*map(load_complex, factors))
+                        store_complex(sums + ((row * blocks + block) * apart + i), product)
+            continue
+        for i in repeat(0, size, 2 * target.lanes):
+            for row in repeat(0, rows):
+                weights = w + ((i >> shift) * bin_step + row * row_step)
+                for count in range(1, MOST_BLOCKS + 1):
+                    with when(blocks.equals(count)):
+                        sources = [spectra + (terms * apart * b + i) for b in range(count)]
+                        places = [sums + ((row * count + b) * apart + i) for b in range(count)]
+                        _sum_products(weights, term_step, sources, steps, places)
+
+
+@kernel
+def transform_range(
+    p: Problem, job: FftJob, a: Operands, lines: Reals, group: int, span: Ints, spectra: Reals
+) -> None:
+    """Transform the samples that a range reads, and no others, and gather their peaks."""
+    split, size, apart = job.split, job.fourier.size, job.spectrum_step
+    length = span[COUNT] + split.taps - 1
+    copy_matrix(lines + length, zero(), (split.phases, apart, 0), (size - length, 1, 0))
+    for c in range(p.c_in):
+        channel, phases = (1, 0, group * p.c_in + c), (split.phases, apart, p.dilation)
+        read(
+            p, a.x, span[ITEM], lines, channel, phases, (length, span[FIRST] * p.stride, split.step)
+        )
+        if job.peaks_at:  # a lone line is its own peaks
+            raise_peaks(lines + job.peaks_at, lines, split.phases, apart, length, c)
+        for phase in range(split.phases):
+            forward(
+                job.fourier, lines + phase * apart, spectra + (c * split.phases + phase) * apart
+            )
+
+
+@kernel
+def screen(
+    p: Problem, job: FftJob, a: Operands, peaks: Reals, group: int, span: Ints, stack: Ints
+) -> int:
+    """Push or mark the runs of a range that its transform gets wrong. stack[0] is the height."""
+    split, apart = job.split, job.split.residues
+    item, first, count = span[ITEM], span[FIRST], span[COUNT]
+    peak, limit = peak_of(peaks, count + split.taps - 1), magnitude(a.limit.data[0])
+    threshold = quiet_below(peak, split.safe_octaves)
+    overflows = limit <= peak <= infinity()
+    if peak > infinity():
+        threshold = infinity() + 1  # the outputs that read a NaN rightly come out as NaN
+    elif overflows:
+        threshold = limit
+
+    marked = done = 0
+    while done < count:
+        start = first_at_risk(peaks, done, count, split.common_taps, threshold)
+        if overflows and start > done:
+            marked = mark(p, a, item, group, first + done * apart, first + (start - 1) * apart)
+        if start == count:
+            break
+        done = start + 1
+        while done < count and magnitude(peaks[done + split.common_taps - 1]) < threshold:
+            done += 1
+        stop = done - (split.taps - split.common_taps)  # a longer phase reads one sample further
+        silent = peak_of(peaks + start, stop - start + split.taps - 1) == 0
+        if (
+            stop > start
+            and stack[0] < REDO_CAPACITY
+            and (silent or stop - start > job.worth_transform)
+        ):
+            run = stack + 1 + stack[0] * RANGE
+            run[ITEM], run[FIRST], run[COUNT], run[SILENT] = (
+                item,
+                first + start * apart,
+                stop - start,
+                silent,
+            )
+            stack[0] += 1
+            start = stop
+        if start < done:
+            marked = mark(p, a, item, group, first + start * apart, first + (done - 1) * apart)
+    return marked
+
+
+@kernel
+def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previous: int) -> int:
+    split, apart = job.split, job.spectrum_step
+    residues, terms = lesser(split.residues, p.outputs), p.c_in * split.phases
+    all_blocks = p.batch * job.blocks * residues
+    index, row = divmod(index, ceil_div(p.c_out, job.rows))
+    group, first_block = divmod(index, ceil_div(all_blocks, job.together))
+    row, first_block = row * job.rows, first_block * job.together
+    channel, rows = group * p.c_out + row, lesser(job.rows, p.c_out - row)
+    spectra, sums = lines + job.spectra_at, lines + job.sums_at
+    taken = as_ints(lines + job.ranges_at)
+    stack = taken + MOST_BLOCKS * RANGE
+
+    stack[0] = marked = 0
+    for block in range(first_block, lesser(first_block + job.together, all_blocks)):
+        rest, residue = divmod(block, residues)
+        item, start = divmod(rest, job.blocks)
+        first = start * job.hop * split.residues + residue
+        span = stack + 1 + stack[0] * RANGE
+        span[ITEM], span[FIRST], span[SILENT] = item, first, 0
+        span[COUNT] = lesser(job.hop, ceil_div(p.outputs - first, split.residues))
+        stack[0] += span[COUNT] > 0
+
+    while stack[0]:
+        blocks = 0
+        while stack[0] and blocks < job.together:
+            stack[0] -= 1
+            span = taken + blocks * RANGE
+            for word in range(RANGE):
+                span[word] = stack[1 + stack[0] * RANGE + word]
+            blocks += not span[SILENT]
+            for o in range(channel, channel + rows * span[SILENT]):
+                copy_matrix(
+                    lines, a.bias.data + o * step(a.bias, 0), (1, 0, 0), (span[COUNT], 1, 0)
+                )
+                columns = span[COUNT], span[FIRST], split.residues
+                write(p, a.y, span[ITEM], lines, (1, 0, o), (1, 0, 0), columns)
+
+        for b in range(blocks):
+            transform_range(p, job, a, lines, group, taken + b * RANGE, spectra + b * terms * apart)
+            marked |= screen(p, job, a, lines + job.peaks_at, group, taken + b * RANGE, stack)
+        for done in range(0, rows if blocks else 0, job.rows_together):
+            count = lesser(job.rows_together, rows - done)
+            w = a.w.data + group * step(a.w, 0) + (row + done) * job.row_step
+            w_steps = job.bin_step, job.row_step, job.term_step
+            multiply_spectra(
+                w, w_steps, spectra, (terms, apart, job.fourier.size), sums, count, blocks
+            )
+            for i in range(count * blocks):
+                o, span = channel + done + i // blocks, taken + i % blocks * RANGE
+                inverse(job.fourier, lines, sums + i * apart, a.bias.data[o * step(a.bias, 0)])
+                columns = span[COUNT], span[FIRST], split.residues
+                write(p, a.y, span[ITEM], lines + (split.taps - 1), (1, 0, o), (1, 0, 0), columns)
+    return marked
+
+
+@kernel
+def weights_task(
+    p: Problem, job: FftJob, a: Operands, line: Reals, index: int, previous: int
+) -> int:
+    """Transform the reversed taps of one channel pair from `x` into `y`. Returns their peak."""
+    split, size, peak = job.split, job.fourier.size, 0
+    channel, c = divmod(index, p.c_in)
+    group, row = divmod(channel, p.c_out)
+    tap_step, spectrum = step(a.x, 2), line + job.spectrum_step
+    if previous < 0:
+        copy_matrix(line, zero(), (1, 0, 0), (size, 1, 0))
+    for phase in range(split.phases):
+        taps = a.x.data + channel * step(a.x, 0) + c * step(a.x, 1) + phase * tap_step
+        count = ceil_div(p.taps - phase, split.phases)
+        line[0] = real(0)
+        copy_matrix(line + (split.taps - 1), taps, (1, 0, 0), (count, -1, split.phases * tap_step))
+        peak = greater(peak, peak_of(line, split.taps))
+        to = a.y.data + group * step(a.y, 0) + row * job.row_step
+        to += (c * split.phases + phase) * job.term_step
+        if job.bin_step == 2 * lanes():
+            forward(job.fourier, line, to)
+        else:
+            forward(job.fourier, line, spectrum)
+            copy_matrix(
+                to,
+                spectrum,
+                (size // (2 * lanes()), job.bin_step, 2 * lanes()),
+                (2 * lanes(), 1, 1),
+            )
+    return peak

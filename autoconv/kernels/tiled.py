@@ -1,0 +1,209 @@
+"""The fused pipeline for any bilinear tile algorithm: transform, multiply, invert, in cache.
+
+A task takes a block of tiles, from one or more batch items and dilation residues, through all
+three stages for some output channels. `u` holds the transformed input as (product, term, tile),
+where a term is (piece, phase, channel); `z` holds the sums as (product, row, tile).
+"""
+
+from ..problem import Problem
+from .copy import copy, copy_matrix
+from .guard import first_at_risk, infinity, mark, peak_of, quiet_below, raise_peaks
+from .language import as_ints, ceil_div, invoke, kernel, lanes, lesser, step
+from .layouts import Operands, Reals, TiledJob, TileWeightsJob, Triple
+from .lines import read, write, zero
+from .tile import multiply
+
+
+@kernel
+def find_tiles(job: TiledJob, scratch: Reals, counts: Triple) -> None:
+    """Note where each lane's tile starts in a plane. Spare lanes repeat the last tile."""
+    starts, lane = as_ints(scratch + job.lanes_at), 0
+    for item in range(counts[0]):
+        for residue in range(counts[2]):
+            for tile in range(counts[1]):
+                starts[lane] = (item * job.residues + residue) * job.line_step + tile * job.hop
+                lane += 1
+    for spare in range(lane, job.width):
+        starts[spare] = starts[lane - 1]
+
+
+@kernel
+def transform_input(
+    p: Problem, job: TiledJob, a: Operands, lines: Reals, group: int, firsts: Triple, counts: Triple
+) -> None:
+    split = job.split
+    items, tiles, residues = counts
+    width = ceil_div(items * tiles * residues, lanes()) * lanes()
+    length = tiles * job.hop + job.pieces * job.piece_taps - 1
+    origin = firsts[2] * p.stride + firsts[1] * job.hop * split.step
+    channel_step = split.phases * job.plane
+
+    for c in range(0, p.c_in, job.channels):
+        count = lesser(job.channels, p.c_in - c)
+        channels = count, channel_step, group * p.c_in + c
+        for n in range(items):
+            # One read separates either all residues or all phases.
+            rows, reads = (residues, job.line_step, p.stride), 1
+            if split.phases > 1:
+                rows, reads = (split.phases, job.plane, p.dilation), residues
+            for r in range(reads):
+                to = lines + (n * job.residues + r) * job.line_step
+                read(
+                    p,
+                    a.x,
+                    firsts[0] + n,
+                    to,
+                    channels,
+                    rows,
+                    (length, origin + r * p.stride, split.step),
+                )
+        raise_peaks(lines + job.peaks_at, lines, count * split.phases, job.plane, job.plane, c)
+        for part in range(job.pieces * split.phases):
+            piece, phase = divmod(part, split.phases)
+            invoke(
+                job.forward,
+                lines + phase * job.plane + piece * job.piece_taps,
+                (count, channel_step, job.u_step),
+                lines + job.lanes_at,
+                width,
+                lines + job.u_at + (part * p.c_in + c) * width,
+            )
+
+
+@kernel
+def screen(
+    p: Problem, job: TiledJob, a: Operands, peaks: Reals, group: int, firsts: Triple, counts: Triple
+) -> int:
+    """Mark the tiles that have an output at risk."""
+    split, hop, marked = job.split, job.hop, 0
+    halo = job.pieces * job.piece_taps - 1
+    for n in range(counts[0]):
+        for r in range(counts[2]):
+            line = peaks + (n * job.residues + r) * job.line_step
+            first = firsts[1] * hop * split.residues + firsts[2] + r
+            outputs = lesser(counts[1] * hop, ceil_div(p.outputs - first, split.residues))
+            # Most lines pass as a whole, against the peak of all their tiles.
+            peak = peak_of(line, counts[1] * hop + halo)
+            threshold = quiet_below(peak, split.safe_octaves)
+            risk = first_at_risk(line, 0, outputs, split.common_taps, threshold)
+            if peak >= infinity():
+                risk = 0
+            while risk < outputs:
+                start = risk - risk % hop
+                stop = lesser(start + hop, outputs)
+                own = peak_of(line + start, hop + halo)
+                quiet = quiet_below(own, split.safe_octaves)
+                if (
+                    own >= infinity()
+                    or first_at_risk(line, risk, stop, split.common_taps, quiet) < stop
+                ):
+                    ends = first + risk * split.residues, first + (stop - 1) * split.residues
+                    marked = mark(p, a, firsts[0] + n, group, ends[0], ends[1])
+                risk = stop
+                if peak < infinity():
+                    risk = first_at_risk(line, stop, outputs, split.common_taps, threshold)
+    return marked
+
+
+@kernel
+def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, previous: int) -> int:
+    split, row_blocks = job.split, ceil_div(p.c_out, job.rows)
+    all_residues = lesser(split.residues, p.outputs)
+    all_tiles = ceil_div(ceil_div(p.outputs, split.residues), job.hop)
+    block, row = divmod(index, row_blocks)
+    rest, residue = divmod(block, ceil_div(all_residues, job.residues))
+    rest, tile = divmod(rest, ceil_div(all_tiles, job.tiles))
+    group, item = divmod(rest, ceil_div(p.batch, job.items))
+    item, tile, residue, row = (
+        item * job.items,
+        tile * job.tiles,
+        residue * job.residues,
+        row * job.rows,
+    )
+    items, tiles = lesser(job.items, p.batch - item), lesser(job.tiles, all_tiles - tile)
+    residues, rows = lesser(job.residues, all_residues - residue), lesser(job.rows, p.c_out - row)
+    firsts, counts = (item, tile, residue), (items, tiles, residues)
+    width = ceil_div(items * tiles * residues, lanes()) * lanes()
+
+    marked = 0
+    if previous // row_blocks != block:  # else this thread still holds the transformed block
+        find_tiles(job, scratch, counts)
+        transform_input(p, job, a, scratch, group, firsts, counts)
+        marked = screen(p, job, a, scratch + job.peaks_at, group, firsts, counts)
+
+    terms, z = job.pieces * split.phases * p.c_in, scratch + job.z_at
+    for product in range(job.products):
+        multiply(
+            (job.band, job.last_band, job.sum_block),
+            (rows, terms, width),
+            a.w.data + ((group * job.products + product) * p.c_out + row) * terms,
+            terms,
+            scratch + job.u_at + product * job.u_step,
+            job.offsets + (width // lanes() - 1) * terms,
+            z + product * job.z_step,
+            width,
+            zero(),
+            0,
+            0,
+        )
+
+    first = tile * job.hop * split.residues + residue
+    for done in range(0, rows, job.rows_staged):
+        count, channel = lesser(job.rows_staged, rows - done), group * p.c_out + row + done
+        bias, bias_step = a.bias.data + channel * step(a.bias, 0), step(a.bias, 0)
+        steps, starts = (count, job.plane, job.z_step), scratch + job.lanes_at
+        spoilt = invoke(
+            job.inverse, scratch, steps, starts, width, z + done * width, job.hop, bias, bias_step
+        )
+        for n in range(items):
+            lines = scratch + n * job.residues * job.line_step
+            columns = tiles * job.hop, first, split.residues
+            write(
+                p,
+                a.y,
+                item + n,
+                lines,
+                (count, job.plane, channel),
+                (residues, job.line_step, 1),
+                columns,
+            )
+            if spoilt:  # by overflow, or by a sample or a weight that is not finite
+                last = first + (tiles * job.hop - 1) * split.residues + residues - 1
+                marked = mark(p, a, item + n, group, first, last)
+    return marked
+
+
+@kernel
+def weights_task(
+    p: Problem, job: TileWeightsJob, a: Operands, lines: Reals, index: int, previous: int
+) -> None:
+    """Transform weights `x` into `y`, as a product with the algorithm's matrix `w`."""
+    parts, span = job.pieces * job.phases, job.piece_taps * job.phases
+    terms = parts * p.c_in
+    if previous < 0:  # the taps that fill up the last piece
+        blank = job.pieces * span - p.taps, job.line_step, 0
+        copy(lines + p.taps * job.line_step, zero(), (1, 0, 0), blank, (job.line_step, 1, 0))
+    for channel in range(index * job.rows, lesser((index + 1) * job.rows, p.groups * p.c_out)):
+        group, row = divmod(channel, p.c_out)
+        for c in range(0, p.c_in, job.channels):
+            count = lesser(job.channels, p.c_in - c)
+            source = a.x.data + channel * step(a.x, 0) + c * step(a.x, 1)
+            copy_matrix(
+                lines, source, (p.taps, job.line_step, step(a.x, 2)), (count, 1, step(a.x, 1))
+            )
+            to = a.y.data + (group * job.products * p.c_out + row) * terms + c
+            for part in range(parts):
+                piece, phase = divmod(part, job.phases)
+                multiply(
+                    (job.band, job.last_band, job.piece_taps),
+                    (job.products, job.piece_taps, count),
+                    a.w.data,
+                    job.piece_taps,
+                    lines + (piece * span + phase) * job.line_step,
+                    job.offsets,
+                    to + part * p.c_in,
+                    p.c_out * terms,
+                    zero(),
+                    0,
+                    0,
+                )

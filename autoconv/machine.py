@@ -1,0 +1,114 @@
+"""What this computer is: its CPU, instruction sets, caches and the threads that it allows."""
+
+import math
+import os
+import platform
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+
+class Isa(NamedTuple):
+    """An instruction set that kernels are generated for."""
+
+    name: str
+    architecture: str
+    vector_bytes: int
+    registers: int
+    tile_rows: int  # output channels in the main register tile
+    features: tuple[str, ...]  # LLVM's names; all must be present
+
+    def lanes(self, itemsize: int) -> int:
+        return self.vector_bytes // itemsize
+
+    def tile_columns(self, rows: int) -> int:
+        """The most vectors a row that leave registers for the operands."""
+        most = 8 if rows == 1 else 6
+        return max(n for n in range(1, most + 1) if rows * n + min(rows, n) < self.registers)
+
+
+_AVX2 = ("avx2", "fma", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512dq", "avx512bw")
+ISAS = {
+    isa.name: isa
+    for isa in (
+        Isa("avx512", "x86_64", 64, 32, 8, _AVX512),
+        Isa("avx2", "x86_64", 32, 16, 6, _AVX2),
+        Isa("sse2", "x86_64", 16, 16, 4, ("sse2",)),
+        Isa("neon", "aarch64", 16, 32, 8, ()),
+    )
+}
+
+
+@cache
+def runnable_isas() -> tuple[str, ...]:
+    """The instruction sets that this CPU runs, widest first."""
+    from llvmlite import binding
+
+    architecture = binding.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+    present = binding.get_host_cpu_features()
+    return tuple(
+        name
+        for name, isa in ISAS.items()
+        if isa.architecture == architecture and all(present.get(f) for f in isa.features)
+    )
+
+
+@cache
+def isa() -> Isa:
+    """The instruction set in use: AUTOCONV_ISA, or else the widest."""
+    runnable = runnable_isas()
+    if not runnable:
+        raise RuntimeError(f"autoconv runs on x86-64 and AArch64, not on {platform.machine()}")
+    name = os.environ.get("AUTOCONV_ISA") or runnable[0]
+    if name not in runnable:
+        raise ValueError(f"AUTOCONV_ISA is {name!r}, but this CPU runs only {', '.join(runnable)}")
+    return ISAS[name]
+
+
+@cache
+def cpu_model() -> str:
+    """LLVM's name for the CPU's microarchitecture, such as "znver3"."""
+    from llvmlite import binding
+
+    return str(binding.get_host_cpu_name())
+
+
+def _read(path: str | Path) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""
+
+
+@cache
+def l2_bytes() -> int:
+    """The size of one core's level 2 cache, within the range that blocking is designed for."""
+    kibibytes = _read("/sys/devices/system/cpu/cpu0/cache/index2/size").removesuffix("K")
+    return min(max(int(kibibytes) if kibibytes.isdigit() else 512, 256), 2048) * 1024
+
+
+def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: str = "/proc/self/cgroup") -> float:
+    """The CPUs' worth of time that control groups allow this process; infinite if unlimited."""
+    limits = [f"{_read(root / 'cpu/cpu.cfs_quota_us')} {_read(root / 'cpu/cpu.cfs_period_us')}"]
+    own = [line[3:] for line in _read(membership).splitlines() if line.startswith("0::")]
+    group = Path(own[0].lstrip("/") if own else "")
+    limits += [_read(root / level / "cpu.max") for level in (group, *group.parents)]
+    pairs = [limit.split() for limit in limits]
+    quotas = [int(pair[0]) / int(pair[1]) for pair in pairs if pair and pair[0].isdigit()]
+    return min(quotas, default=math.inf)
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may use, given its affinity and its container's quota."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return max(1, math.ceil(min(cpus, cpu_quota())))
+
+
+def cache_dir() -> Path:
+    """The folder for tables and compiled kernels."""
+    folder = os.environ.get("AUTOCONV_CACHE_DIR") or platformdirs.user_cache_dir("autoconv")
+    return Path(os.path.expanduser(folder))

@@ -1,0 +1,87 @@
+"""The one problem that strategies solve. Every public operation is reduced to it."""
+
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+ZEROS, REFLECT, REPLICATE, CIRCULAR = range(4)
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Problem(NamedTuple):
+    """A grouped cross-correlation of a padded signal. With channels counted inside one group::
+
+        result[n, o, t] = bias[o] + sum over c, k of
+                          w[o, c, k] * padded[n, c, t * stride + k * dilation - pad_left]
+
+    Any position outside the signal is padding, so `outputs` stands in for the right padding.
+
+    The result is stored through an index map, which only transposed convolutions use.
+    `interleave` consecutive channels share one channel of `y`, and what falls outside is dropped::
+
+        y[n, o // interleave, out_first + t * out_step + o % interleave * out_shift]
+
+    Kernels read these fields in this order, so all but the last are integers.
+    """
+
+    batch: int
+    groups: int
+    c_in: int
+    c_out: int
+    length: int
+    outputs: int
+    taps: int
+    stride: int = 1
+    dilation: int = 1
+    pad_left: int = 0
+    mode: int = ZEROS
+    interleave: int = 1
+    out_first: int = 0
+    out_step: int = 1
+    out_shift: int = 0
+    dtype: np.dtype = FLOAT32
+
+    @property
+    def terms(self) -> int:
+        """The products summed for each output."""
+        return self.c_in * self.taps
+
+    @property
+    def span(self) -> int:
+        """The distance that the kernel covers, in samples."""
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def results(self) -> int:
+        return self.batch * self.groups * self.c_out * self.outputs
+
+
+class Split(NamedTuple):
+    """Stride and dilation as an index map to problems that have neither.
+
+    Output `i * residues + r` with tap `j * phases + p` reads sample
+    `r * stride + p * dilation + (i + j) * step`. So each residue is an independent signal, and
+    each phase acts as one more input channel.
+    """
+
+    phases: int
+    residues: int
+    step: int
+    taps: int  # of the longest phase
+    common_taps: int  # that every phase has
+
+
+def split(taps: int, stride: int, dilation: int) -> Split:
+    shared = gcd(stride, dilation)
+    phases, residues = min(stride // shared, taps), dilation // shared
+    return Split(phases, residues, stride * residues, -(-taps // phases), taps // phases)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return -(-a // multiple) * multiple

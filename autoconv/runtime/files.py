@@ -1,0 +1,26 @@
+"""Writing to the cache so that readers, and a kill at any moment, never meet half a file."""
+
+import os
+import tempfile
+from pathlib import Path
+
+PARTIAL_PREFIX = ".autoconv-partial-"
+
+
+def make_folder(folder: Path) -> None:
+    """Like `mkdir -p`, but no new level is writable by others, whatever the umask."""
+    for level in reversed((folder, *folder.parents)):
+        if not level.is_dir():
+            level.mkdir(mode=0o755, exist_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    make_folder(path.parent)
+    descriptor, partial = tempfile.mkstemp(prefix=PARTIAL_PREFIX, dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+        os.chmod(partial, 0o644)  # an image built by root is run by other users
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)

@@ -1,0 +1,71 @@
+"""Find a kernel's address: in this process, else in the cache, else by compiling it."""
+
+import ctypes
+import os
+import threading
+from functools import cache
+from typing import Any
+
+from .. import machine
+from . import code_cache
+
+_PREFIX = "autoconv."
+_addresses: dict[str, int] = {}
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of a compilation would find LLVM's locks held for ever.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def immortal(value: Any) -> Any:
+    """Never free `value`: workers may still be using it while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
+@cache
+def _engine() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    host = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
+    # llvmlite's memory manager keeps an object's sections adjacent, as the small code model needs.
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), host, use_lmm=True)
+    return immortal(engine)
+
+
+def _link(name: str, itemsize: int, variant: tuple[Any, ...], symbol: str) -> int:
+    from llvmlite import binding
+
+    stored = code_cache.load(symbol)
+    if stored is None:
+        from .compiler import compile_kernel
+
+        stored = compile_kernel(name, variant, itemsize, machine.isa(), symbol)
+        code_cache.store(symbol, *stored)
+    code, needs = stored
+    for needed in needs:
+        if needed.startswith(_PREFIX):
+            address(needed.removeprefix(_PREFIX).rpartition(".")[0], itemsize)
+        else:
+            function = getattr(ctypes.pythonapi, needed)
+            binding.add_symbol(needed, ctypes.cast(function, ctypes.c_void_p).value)
+    _engine().add_object_file(binding.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    return int(_engine().get_function_address(symbol))
+
+
+@cache
+def address(name: str, itemsize: int, *variant: Any) -> int:
+    """The address of kernel `name`, as "module.function", for floats of `itemsize` bytes.
+
+    With `variant`, the function is a factory, and the kernel is what it returns for those values.
+    """
+    symbol = _PREFIX + ".".join(map(str, (name, *variant, itemsize)))
+    with _lock:
+        if symbol not in _addresses:
+            _addresses[symbol] = _link(name, itemsize, variant, symbol)
+        return _addresses[symbol]

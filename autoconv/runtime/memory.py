@@ -1,0 +1,69 @@
+"""Allocation of results and buffers."""
+
+import math
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+RECYCLED_FROM = 1 << 20  # bytes
+RECYCLED_IN_ALL = 1 << 28
+_spare: deque[np.ndarray] = deque(maxlen=4)
+
+
+def aligned_empty(count: int, dtype: Any) -> np.ndarray:
+    """A flat array that starts on a cache line."""
+    size = count * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype)
+
+
+def _keep(block: np.ndarray) -> None:
+    _spare.append(block)
+    while sum(spare.size for spare in list(_spare)) > RECYCLED_IN_ALL and _take() is not None:
+        pass
+
+
+def _take() -> np.ndarray | None:
+    try:
+        return _spare.popleft()
+    except IndexError:
+        return None
+
+
+def recycled(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array in the memory of one that has been dropped, if there is one of about its size.
+
+    The system zeroes fresh pages as they are first written, which takes longer than many layers.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    for _ in range(len(_spare)):
+        block = _take()
+        if block is not None and size <= block.size <= size + size // 4:
+            break
+        if block is not None:
+            _spare.append(block)
+    else:
+        block = aligned_empty(size, np.uint8)
+    # Through a memoryview, NumPy's chain of bases ends at `owner`, so it outlives every view.
+    owner = np.frombuffer(block[:size].data, dtype)
+    weakref.finalize(owner, _keep, block).atexit = False
+    return owner.reshape(shape)
+
+
+def _refuse(shape: tuple[int, ...], size: int) -> np.ndarray:
+    raise MemoryError(f"the output, of shape {shape}, needs {size / 2**30:.3g} GiB of memory")
+
+
+def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
+    """A function that makes uninitialised arrays of one shape."""
+    size = math.prod(shape) * dtype.itemsize
+    if RECYCLED_FROM <= size <= RECYCLED_IN_ALL:
+        return partial(recycled, shape, dtype)
+    if size > RECYCLED_IN_ALL and size > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+        return partial(_refuse, shape, size)
+    return partial(np.empty, shape, dtype)

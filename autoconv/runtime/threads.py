@@ -1,0 +1,102 @@
+"""How many threads to use, the pool of workers, and each calling thread's workspace."""
+
+import ctypes
+import operator
+import os
+import threading
+
+import numpy as np
+
+from .. import machine
+from ..kernels import layouts
+from . import linker
+from .memory import aligned_empty
+
+MOST_THREADS = 1024
+KEPT_WORKSPACE = 1 << 26  # bytes; a larger one lasts for one call
+_WORD = ctypes.c_void_p
+
+
+def _default_count() -> int:
+    for name in ("AUTOCONV_NUM_THREADS", "OMP_NUM_THREADS"):
+        outermost = os.environ.get(name, "").split(",")[0].strip()  # OpenMP allows a nested list
+        if outermost.isdecimal() and int(outermost) > 0:
+            return min(int(outermost), MOST_THREADS)
+    return min(machine.usable_cpus(), MOST_THREADS)
+
+
+class Pool:
+    """Native threads that run `launch.serve`. They start when first needed and never end."""
+
+    def __init__(self) -> None:
+        self.threads = _default_count()
+        self.words = linker.immortal(aligned_empty(layouts.SLOT * MOST_THREADS, np.int64))
+        self.forget_workers()
+
+    def forget_workers(self) -> None:
+        self.workers, self.lock = 0, threading.Lock()
+        self.words[: layouts.SLOT] = 0
+
+    def grow(self, workers: int) -> None:
+        serve = linker.address("launch.serve", 4)
+        new_lock = ctypes.PYFUNCTYPE(_WORD)(("PyThread_allocate_lock", ctypes.pythonapi))
+        start = ctypes.PYFUNCTYPE(ctypes.c_long, _WORD, _WORD)(
+            ("PyThread_start_new_thread", ctypes.pythonapi)
+        )
+        with self.lock:
+            for rank in range(int(self.words[layouts.WORKERS]) + 1, workers + 1):
+                slot = self.words[layouts.SLOT * rank :]
+                slot[layouts.STATE], slot[layouts.WAKE_LOCK] = layouts.IDLE, new_lock()
+                ctypes.pythonapi.PyThread_acquire_lock(_WORD(int(slot[layouts.WAKE_LOCK])), 0)
+                if start(serve, slot.ctypes.data) == -1:
+                    break  # the system allows no more; the others take over their shares
+                self.words[layouts.WORKERS] = rank
+            self.workers = max(self.workers, workers)
+
+
+pool = Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=pool.forget_workers)
+
+
+class Caller(threading.local):
+    """The memory that one calling thread's launches use: the team's words, then scratch."""
+
+    def __init__(self) -> None:
+        self.openmp = False
+        self.workspace = np.zeros(layouts.SLOT, np.int64)
+        self.workspace[layouts.POOL] = pool.words.ctypes.data
+
+    def enlarged(self, words: int) -> np.ndarray:
+        workspace = aligned_empty(words + words // 4, np.int64)
+        workspace[: layouts.SLOT] = self.workspace[: layouts.SLOT]
+        if 8 * words <= KEPT_WORKSPACE:
+            self.workspace = workspace
+        return workspace
+
+    def use_openmp(self, parallel: int, threads: int) -> None:
+        """Run launches through the `GOMP_parallel` at an address; 0 goes back to the pool."""
+        self.openmp = bool(parallel)
+        self.workspace[layouts.OPENMP] = parallel
+        self.workspace[layouts.OPENMP_THREADS] = threads
+
+
+caller = Caller()
+
+
+def get_num_threads() -> int:
+    """The most threads that one call uses, the calling thread included."""
+    return pool.threads
+
+
+def set_num_threads(n: int) -> None:
+    """Set the most threads that one call uses, for the whole process.
+
+    The default is ``AUTOCONV_NUM_THREADS``, then ``OMP_NUM_THREADS``, then the CPUs that the
+    process may use.
+    """
+    if isinstance(n, bool) or not hasattr(n, "__index__"):
+        raise TypeError(f"n must be an integer, not {n!r}")
+    if not 1 <= operator.index(n) <= MOST_THREADS:
+        raise ValueError(f"n must be from 1 to {MOST_THREADS} threads, not {n}")
+    pool.threads = operator.index(n)

@@ -1,0 +1,32 @@
+"""The registry. A new strategy is one file here and one line below."""
+
+from .base import Strategy
+from .broadcast import Broadcast
+from .correlate import Correlate
+from .direct import Direct
+from .dot import Dot
+from .fft import Fft
+from .im2col import Im2col
+from .loops import Loops
+from .spectral import Spectral
+from .winograd import Winograd
+
+STRATEGIES: dict[str, Strategy] = {
+    strategy.name: strategy
+    for strategy in (
+        Loops(),
+        Broadcast(),
+        Correlate(),
+        Im2col(),
+        Direct(),
+        Dot(),
+        *map(Winograd, (4, 6, 8)),
+        *map(Spectral, (16, 32, 64)),
+        *map(Fft, (2, 4, 8, 16)),
+    )
+}
+
+
+def available_strategies() -> list[str]:
+    """The names of all strategies. ``strategy=`` also takes their variants: see `explain`."""
+    return list(dict.fromkeys(strategy.family for strategy in STRATEGIES.values()))

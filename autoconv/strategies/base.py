@@ -1,0 +1,134 @@
+"""What every strategy is, and what every plan is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from math import isqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import machine
+from ..problem import FLOAT32, FLOAT64, Problem
+from ..runtime.arrays import contiguous
+
+LAST_LEVEL_CACHE = 16 << 20  # bytes that a call can count on, about
+LARGEST_PACKING = 1 << 30  # bytes of transformed weights
+LARGEST_SCRATCH = 1 << 27  # bytes a thread
+_NO_BIAS = {dtype: np.broadcast_to(np.zeros(1, dtype), 2**31) for dtype in (FLOAT32, FLOAT64)}
+
+
+class Work(NamedTuple):
+    """A strategy's operation counts for a problem, each scaled to roughly cycles on one core.
+
+    Tuning fits a coefficient to each, so only their shapes matter, and their sum within a factor.
+    """
+
+    call: float  # Python's share, which threads do not divide
+    arithmetic: float
+    reading: float = 0  # packing or transforming the input
+    writing: float = 0  # inverting or storing the output
+    steps: float = 0  # loop and call overheads
+    weights: float = 0  # streaming them from beyond the level 2 cache
+    memory: float = 0  # all traffic beyond the last level
+    packing: float = 0  # of weights, paid by `conv1d` alone
+    packing_memory: float = 0
+    packing_call: float = 0
+
+    @property
+    def cycles(self) -> float:
+        """Of a run with packed weights."""
+        return sum(self[1:7])
+
+
+class Plan(ABC):
+    """A way to solve one Problem. It keeps no arrays of the caller's, and threads may share it."""
+
+    #: Plans for the same weights whose `packing` is equal can use each other's packed form.
+    packing: Hashable = None
+
+    @abstractmethod
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        """Weights and bias in the form that `run` takes, which may refer to the arrays given."""
+
+    @abstractmethod
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        """Write the result for `x` into `y`. Both have three dimensions and any strides."""
+
+
+class Strategy(ABC):
+    """One candidate: a method, with its variant if it has several, as in "spectral:32"."""
+
+    name: str
+    compiled = True  # runs our kernels, and so takes only float32 and float64
+
+    @property
+    def family(self) -> str:
+        return self.name.partition(":")[0]
+
+    def applies(self, p: Problem) -> bool:
+        """A promise that the plan is right, and needs no absurd amount of memory."""
+        return True
+
+    @abstractmethod
+    def work(self, p: Problem) -> Work: ...
+
+    @abstractmethod
+    def plan(self, p: Problem, threads: int) -> Plan: ...
+
+
+class Weights:
+    """Weights with their packed forms, each made when a plan first needs it."""
+
+    KEPT = 4
+
+    def __init__(self, weight: np.ndarray, bias: np.ndarray | None) -> None:
+        self.weight, self.bias = weight, bias
+        self._packed: dict[Hashable, Any] = {}
+
+    def packed_for(self, plan: Plan) -> Any:
+        packed = self._packed.get(plan.packing)
+        if packed is None:
+            packed = plan.pack(self.weight, self.bias)
+            # Replaced whole, so that other threads never see it change.
+            kept = list(self._packed.items())[1 - self.KEPT :]
+            self._packed = dict([*kept, (plan.packing, packed)])
+        return packed
+
+
+def plain_bias(bias: np.ndarray | None, dtype: np.dtype) -> np.ndarray:
+    return _NO_BIAS[dtype] if bias is None else np.ascontiguousarray(bias, dtype)
+
+
+class PlainPlan(Plan):
+    """One launch, on weights as they are in a contiguous array."""
+
+    def __init__(self, dtype: np.dtype, launch: Any) -> None:
+        self.dtype, self.launch, self.packing = dtype, launch, dtype.char
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        return contiguous(weight, self.dtype), plain_bias(bias, self.dtype)
+
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        self.launch(x, y, *packed)
+
+
+def sum_block(terms: int, least: int = 512) -> int:
+    """Terms in one running sum. Rounding grows with this, and with the number of such sums."""
+    return max(least, isqrt(terms))
+
+
+def beyond(size: float, cache: float) -> float:
+    """The bytes of a repeatedly read block that miss a cache, with a soft edge."""
+    share = size / cache
+    return size * share * share / (1 + share * share)
+
+
+def traffic(p: Problem, weight_bytes: float, passes: float) -> tuple[float, float]:
+    """`Work.weights` and `Work.memory`, where each group's weights are read `passes` times."""
+    l2 = machine.l2_bytes()
+    signals = p.batch * p.groups * (p.c_in * p.length + p.c_out * p.outputs) * p.dtype.itemsize
+    each = weight_bytes / p.groups
+    again = (passes - 1) * p.groups
+    streamed = beyond(weight_bytes + signals, l2) + again * beyond(each, l2)
+    far = beyond(weight_bytes + signals, LAST_LEVEL_CACHE) + again * beyond(each, LAST_LEVEL_CACHE)
+    return streamed / 16, far / 8

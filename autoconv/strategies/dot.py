@@ -1,0 +1,84 @@
+"""`direct` with vectors along the sum instead of time.
+
+It wins where outputs are too short to fill a vector, as in streaming and in weight gradients.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .. import machine
+from ..kernels.layouts import DotJob
+from ..problem import Problem, ceil_div
+from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
+from .base import PlainPlan, Plan, Strategy, Work, plain_bias, traffic
+from .direct import evenly
+
+CHUNK = 4096  # bytes of one column packed at a time
+ROWS, COLUMNS = 4, 3  # the kernel's tile
+
+
+class RowsPlan(PlainPlan):
+    """Takes one channel at a time, so the weights need only be contiguous along their taps."""
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        usable = weight.dtype == self.dtype and weight.strides[2] == weight.itemsize
+        if usable and weight.flags.aligned and not weight.flags.c_contiguous:
+            return weight, plain_bias(bias, self.dtype)
+        return super().pack(weight, bias)
+
+
+class Dot(Strategy):
+    name = "direct:dot"
+
+    def work(self, p: Problem) -> Work:
+        itemsize = p.dtype.itemsize
+        lanes, columns = machine.isa().lanes(itemsize), p.batch * p.outputs
+        vectors, chunks = ceil_div(p.terms, lanes), ceil_div(p.terms * itemsize, CHUNK)
+        per_product = 0.6 if min(p.c_out, columns + 1) >= ROWS else 1.2
+        packing = 1.5 / lanes if p.taps >= lanes and p.dilation == 1 else 1.5
+        return Work(
+            3000,
+            p.results * vectors * per_product,
+            p.groups * columns * p.terms * packing * (1 + p.c_out / 256),
+            p.results * (4.0 * chunks + 4),
+            150.0 * p.groups * p.batch * (chunks + 1),
+            *traffic(p, p.groups * p.c_out * p.terms * itemsize, ceil_div(columns, 48)),
+        )
+
+    def plan(self, p: Problem, threads: int) -> Plan:
+        itemsize, cycles = p.dtype.itemsize, self.work(p).cycles
+        chunk, wanted = CHUNK // itemsize, tasks_wanted(cycles, threads)
+        taps = min(p.taps, evenly(p.taps, chunk, 16))
+        channels = min(p.c_in, evenly(p.c_in, chunk // taps, 1 if taps >= 64 else 16))
+        column_step = odd_lines(channels * taps, itemsize)
+        room = machine.l2_bytes() * 3 // 8 if p.c_out > ROWS else 24 << 10
+        columns = max(COLUMNS, min(96, room // (column_step * itemsize)))
+
+        def column_tasks(columns: int) -> tuple[int, int, int]:
+            width = min(p.outputs, evenly(p.outputs, columns, COLUMNS))
+            items = evenly(p.batch, columns // width)
+            return items, width, p.groups * ceil_div(p.batch, items) * ceil_div(p.outputs, width)
+
+        items, width, tasks = column_tasks(columns)
+        # Every task packs its columns afresh, so rows are split only as far as threads need.
+        parts = ceil_div(wanted if p.c_out >= 64 * wanted else ceil_div(wanted, 4), tasks)
+        rows = min(
+            p.c_out,
+            evenly(
+                p.c_out,
+                min(512, ceil_div(p.c_out, max(parts, min(threads, wanted) // tasks))),
+                ROWS,
+            ),
+        )
+        if tasks * ceil_div(p.c_out, rows) < wanted and items * width > COLUMNS * ROWS:
+            items, width, tasks = column_tasks(
+                max(COLUMNS, items * width * tasks * ceil_div(p.c_out, rows) // wanted)
+            )
+        scratch = Scratch()
+        scratch.take(items * width * column_step)
+        sums_at = scratch.take(2 * rows * items * width)
+        job = DotJob(items, width, rows, channels, taps, column_step, sums_at)
+        tasks *= ceil_div(p.c_out, rows)
+        launch = launcher("dot.task", p, job, tasks, cycles, threads, scratch.size)
+        return (RowsPlan if channels == 1 else PlainPlan)(p.dtype, launch)

@@ -1,0 +1,170 @@
+"""Overlap-save, for long kernels. A variant is the least ratio of block size to kernel length."""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from .. import machine
+from ..kernels.layouts import MOST_BLOCKS, RANGE, REDO_CAPACITY, FftJob, Fourier
+from ..problem import Problem, ceil_div, split
+from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
+from ..runtime.memory import aligned_empty, allocator
+from .base import LARGEST_PACKING, LARGEST_SCRATCH, Plan, Strategy, Work, beyond, traffic
+from .direct import evenly, tile_cycles
+from .guard import GuardedPlan, guarded_phases, transformable
+
+SAFE_OCTAVES = 6
+
+
+@lru_cache(16)
+def _fourier(size: int, dtype: np.dtype) -> Fourier:
+    """The twiddle factors of `kernels.fourier`, level by level from the modulus x**M - i."""
+    lanes = machine.isa().lanes(dtype.itemsize)
+    leaves = size // (2 * lanes)
+    radix = first_radix = 4 if leaves.bit_length() % 2 else 8
+    turns, levels = np.array([0.25]), []  # each node's modulus is x**n - exp(2 pi i turns)
+    while len(turns) < leaves:
+        levels.append(np.exp(2j * np.pi * np.outer(turns / radix, np.arange(1, radix))).ravel())
+        turns, radix = (np.add.outer(turns, np.arange(radix)) / radix).ravel(), 4
+    angles = 2 * np.pi * turns.reshape(-1, 1, lanes) / lanes * np.arange(lanes)[:, None]
+    leaf_twiddles = aligned_empty(size, dtype).reshape(-1, lanes, 2, lanes)
+    leaf_twiddles[:, :, 0], leaf_twiddles[:, :, 1] = np.cos(angles), np.sin(angles)
+    twiddles = np.concatenate(levels).view(np.float64).astype(dtype)
+    return Fourier(size, first_radix, twiddles, leaf_twiddles)
+
+
+def _transform_cycles(size: int, itemsize: int) -> float:
+    passes = size.bit_length() * (
+        1 + beyond(4 * size * itemsize, machine.l2_bytes()) / (8 * size * itemsize)
+    )
+    return 0.7 * passes * size / machine.isa().lanes(itemsize) + 100
+
+
+class Fft(Strategy):
+    def __init__(self, ratio: int) -> None:
+        self.name, self.ratio = f"fft:{ratio}x", ratio
+
+    def size(self, p: Problem) -> int:
+        _, residues, _, taps, _ = split(p.taps, p.stride, p.dilation)
+        needed = min(self.ratio * taps, ceil_div(p.outputs, residues) + taps - 1)
+        lanes = machine.isa().lanes(p.dtype.itemsize)
+        return max(1 << (needed - 1).bit_length(), 2 * lanes * lanes, 64)
+
+    def applies(self, p: Problem) -> bool:
+        terms = p.c_in * split(p.taps, p.stride, p.dilation).phases
+        size = self.size(p) * p.dtype.itemsize
+        fits = p.groups * p.c_out * terms * size <= LARGEST_PACKING
+        return transformable(p) and fits and (2 * terms + 2) * size <= LARGEST_SCRATCH
+
+    def work(self, p: Problem) -> Work:
+        itemsize, size = p.dtype.itemsize, self.size(p)
+        phases, residues, step, taps, _ = split(p.taps, p.stride, p.dilation)
+        terms, vectors = p.c_in * phases, size / machine.isa().lanes(itemsize)
+        blocks = (
+            p.batch * min(residues, p.outputs) * ceil_div(p.outputs, residues * (size - taps + 1))
+        )
+        transform = _transform_cycles(size, itemsize)
+        spectra = p.groups * p.c_out * terms
+        return Work(
+            8000,
+            1.5 * blocks * spectra * vectors,
+            p.groups * blocks * terms * (transform + (2 * vectors if step == 1 else size)),
+            p.groups * blocks * p.c_out * (transform + (vectors if residues == 1 else size)),
+            p.groups * blocks * (300.0 + 100 * (p.c_in + p.c_out)),
+            *traffic(
+                p, spectra * size * itemsize, ceil_div(blocks, MOST_BLOCKS if terms > 1 else 1)
+            ),
+            spectra * (transform + taps + 100),
+            beyond(spectra * size * itemsize, machine.l2_bytes()) / 4,
+            15_000,
+        )
+
+    def plan(self, p: Problem, threads: int) -> Plan:
+        return FftPlan(p, threads, self.size(p), self.work(p))
+
+
+class FftPlan(GuardedPlan):
+    def __init__(self, p: Problem, threads: int, size: int, work: Work) -> None:
+        itemsize, l2 = p.dtype.itemsize, machine.l2_bytes()
+        lanes, phases = machine.isa().lanes(itemsize), guarded_phases(p, SAFE_OCTAVES)
+        terms, hop, apart = (
+            p.c_in * phases.phases,
+            size - phases.taps + 1,
+            odd_lines(size, itemsize),
+        )
+        blocks = ceil_div(p.outputs, phases.residues * hop)
+        all_blocks = p.batch * blocks * min(phases.residues, p.outputs)
+        wanted = tasks_wanted(work.cycles, threads)
+
+        # With many channels both ways, each vector of bins is a matrix product, and lies together.
+        dense = min(terms, p.c_out) >= 4
+        together = rows_together = 1
+        steps = 2 * lanes, terms * size, size
+        if dense:
+            steps = p.c_out * terms * 2 * lanes, terms * 2 * lanes, 2 * lanes
+            fitting = LARGEST_SCRATCH // 8 // (terms * size * itemsize)
+            together = evenly(all_blocks, min(MOST_BLOCKS, fitting))
+            rows_together = evenly(
+                p.c_out, min(16, max(4, l2 // 2 // (together * size * itemsize)))
+            )
+        tasks = p.groups * ceil_div(all_blocks, together)
+        parts = ceil_div(
+            wanted if p.c_out > 8 * terms else min(wanted, max(threads, wanted // 4)), tasks
+        )
+        rows = evenly(p.c_out, ceil_div(p.c_out, parts))
+
+        whole = (terms + p.c_out) * _transform_cycles(
+            size, itemsize
+        ) + terms * p.c_out * size / lanes
+        direct = p.terms * tile_cycles(p.c_out, 8) / (8 * lanes) * phases.residues
+        scratch = Scratch()
+        scratch.take(phases.phases * apart)
+        self.job = FftJob(
+            phases,
+            _fourier(size, p.dtype),
+            hop,
+            blocks,
+            together,
+            rows,
+            rows_together,
+            apart,
+            *steps,
+            int(whole / direct),
+            scratch.take(apart) if terms > 1 else 0,
+            scratch.take(2 * (1 + RANGE * (MOST_BLOCKS + REDO_CAPACITY))),
+            scratch.take(together * terms * apart),
+            scratch.take(together * rows_together * apart),
+        )
+        self.work, self.terms, self.packing = work, terms, ("fft", size, itemsize)
+        tasks *= ceil_div(p.c_out, rows)
+        launch = launcher(
+            "overlap_save.task", p, self.job, tasks, work.cycles, threads, scratch.size
+        )
+        super().__init__(p, threads, launch)
+
+    @cached_property
+    def _transformer(self) -> tuple[Callable[..., int], Callable[[], np.ndarray]]:
+        p, job = self.problem, self.job
+        tasks, cycles = p.groups * p.c_out * p.c_in, self.work.packing + self.work.packing_memory
+        return (
+            launcher(
+                "overlap_save.weights_task",
+                p,
+                job,
+                tasks,
+                cycles,
+                self.threads,
+                2 * job.spectrum_step,
+            ),
+            allocator((p.groups, p.c_out * self.terms * job.fourier.size), p.dtype),
+        )
+
+    def transform_weights(self, weight: np.ndarray) -> tuple[np.ndarray, ...] | None:
+        launch, allocate = self._transformer
+        spectra, dtype = allocate(), self.problem.dtype
+        peak = np.array(launch(weight, spectra), f"i{dtype.itemsize}").view(dtype).item()
+        # No value on the way can exceed the input's peak by more than this.
+        growth = 4.0 * self.job.fourier.size**2 * self.problem.terms * max(peak, 1.0)
+        limit = float(np.finfo(dtype).max) / growth
+        return (spectra, np.array([limit], dtype)) if limit > 1e-3 and peak == peak else None

@@ -1,0 +1,56 @@
+"""The accuracy guard: what a transform's kernel marks as at risk is then summed directly."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..kernels.layouts import CELL, Phases
+from ..problem import Problem, ceil_div, split
+from ..runtime.arrays import contiguous
+from .base import Plan, plain_bias
+from .direct import MOST_TERMS, direct_launcher
+
+
+def transformable(p: Problem) -> bool:
+    """Whether a transform has taps to work on, and `direct` can stand behind it."""
+    phases = split(p.taps, p.stride, p.dilation)
+    return (
+        phases.taps >= 2 and p.terms <= MOST_TERMS and phases.step < 1 << 40
+    )  # or indices overflow
+
+
+def guarded_phases(p: Problem, safe_octaves: int) -> Phases:
+    return Phases(*split(p.taps, p.stride, p.dilation), safe_octaves)
+
+
+class GuardedPlan(Plan):
+    """A transform, then a direct pass over the outputs that it has marked."""
+
+    def __init__(self, p: Problem, threads: int, launch: Callable[..., int]) -> None:
+        self.problem, self.threads, self.launch = p, threads, launch
+        self.marks_shape = p.batch, p.groups, ceil_div(p.outputs, CELL)
+
+    def transform_weights(self, weight: np.ndarray) -> tuple[np.ndarray, ...] | None:
+        """The kernel's weights and further operands; None if only direct sums can be right."""
+        raise NotImplementedError
+
+    @cached_property
+    def redo(self) -> Callable[..., int]:
+        return direct_launcher(self.problem, self.threads, only_marked=True)
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        dtype = self.problem.dtype
+        if weight.dtype != dtype or not weight.flags.aligned:
+            weight = weight.astype(dtype)
+        return weight, plain_bias(bias, dtype), self.transform_weights(weight)
+
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        weight, bias, transformed = packed
+        marks = np.zeros(self.marks_shape, np.uint8)
+        if transformed is None:
+            marks[...] = 1
+        elif not self.launch(x, y, transformed[0], bias, marks, *transformed[1:]):
+            return
+        self.redo(x, y, contiguous(weight, weight.dtype), bias, marks)

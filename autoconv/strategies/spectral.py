@@ -1,0 +1,14 @@
+"""Real DFT tiles held in registers: about 1.5 multiplications a sample, for dense layers from 5 taps."""
+
+from math import log2
+
+from .tiles import Tiles
+
+
+class Spectral(Tiles):
+    safe_octaves = 5
+    sum_block = 256
+
+    def __init__(self, size: int) -> None:
+        super().__init__("spectral", size, most_taps=size * 3 // 4)
+        self.transform_cycles = 1.5 * size * log2(size)

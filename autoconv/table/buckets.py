@@ -1,0 +1,69 @@
+"""What a table entry stands for, and how near two of them are."""
+
+from math import log2
+from typing import NamedTuple
+
+import numpy as np
+
+from ..problem import Problem, split
+
+
+class Bucket(NamedTuple):
+    """The part of a Problem that its time depends on. Channels are totals, as users give them."""
+
+    n: int
+    c_in: int
+    c_out: int
+    length: int
+    kernel: int
+    outputs: int
+    stride: int
+    dilation: int
+    groups: int
+    interleave: int  # phases, if this is the convolution that a transposed one reduces to
+    dtype: str
+    threads: int
+
+    @classmethod
+    def of(cls, p: Problem, threads: int) -> "Bucket":
+        sizes = p.batch, p.groups * p.c_in, p.groups * p.c_out, p.length, p.taps, p.outputs
+        dtype = "float32" if p.dtype.itemsize == 4 else "float64"
+        return cls(*sizes, p.stride, p.dilation, p.groups, p.interleave, dtype, threads)
+
+    def problem(self) -> Problem:
+        """A problem in this bucket, with zeros padded equally on both sides."""
+        channels = self.c_in // self.groups, self.c_out // self.groups
+        reach = (self.outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+        return Problem(
+            *(self.n, self.groups, *channels, self.length, self.outputs, self.kernel),
+            *(self.stride, self.dilation, max(0, reach - self.length) // 2),
+            interleave=self.interleave,
+            out_step=self.interleave,
+            out_shift=int(self.interleave > 1),
+            dtype=np.dtype(self.dtype),
+        )
+
+    def coordinates(self) -> list[float]:
+        """A point in a space where nearby problems favour the same candidates."""
+        phases, residues, _, taps, _ = split(self.kernel, self.stride, self.dilation)
+        c_in, c_out = log2(self.c_in / self.groups), log2(self.c_out / self.groups)
+        outputs, batch, taps_a_phase = log2(self.outputs), log2(self.n), log2(taps)
+        return [
+            0.35 * batch,
+            0.25 * log2(self.groups),
+            0.8 * c_in,
+            0.8 * c_out,
+            0.4 * outputs + 0.5 * min(outputs, 7),
+            0.7 * taps_a_phase + 1.3 * min(taps_a_phase, 3),
+            0.5 * log2(phases) + (phases > 1),
+            0.3 * log2(residues) + (residues > 1),
+            0.3 * (batch + log2(self.groups) + outputs + max(c_in, c_out)),
+            1.0 * (self.interleave > 1),
+            1.5 * (self.dtype == "float64"),
+            1.0 * (self.threads > 1),
+        ]
+
+    def __str__(self) -> str:
+        options = zip(self._fields[6:10], self[6:10], strict=True)
+        words = [",".join(map(str, self[:5])), *(f"{name}={n}" for name, n in options if n > 1)]
+        return " ".join([*words, self.dtype, f"{self.threads} thread{'s' * (self.threads > 1)}"])
