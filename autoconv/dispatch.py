@@ -3,10 +3,11 @@
 import json
 import os
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from . import machine
 from .problem import Problem
 from .reductions.dtypes import Complex, Lowered, working_dtype
 from .reductions.integers import Integers
@@ -64,31 +65,36 @@ def named(strategy: str) -> list[Strategy]:
     return [found for found in _ALL if strategy in (found.name, found.family)]
 
 
-def _pool(p: Problem) -> list[Strategy]:
+def applicable(p: Problem) -> list[Strategy]:
+    return [strategy for strategy in _for_dtype(p) if strategy.applies(p)]
+
+
+def _for_dtype(p: Problem) -> list[Strategy]:
     return _ALL if p.dtype.char in "fd" else named("broadcast")
 
 
-def applicable(p: Problem) -> list[Strategy]:
-    return [strategy for strategy in _pool(p) if strategy.applies(p)]
+@cache
+def keeps_to(strategy: Strategy, threads: int) -> bool:
+    """Whether a strategy stays within a limit on threads."""
+    return not strategy.uses_blas or threads >= machine.usable_cpus()
 
 
-def expected_times(
-    p: Problem, settings: Settings, among: list[Strategy] | None = None
-) -> dict[str, float]:
+def expected_times(p: Problem, settings: Settings) -> dict[str, float]:
     """Nanoseconds for every candidate that applies to a problem of real floats."""
-    allowed = [strategy for strategy in _pool(p) if among is None or strategy in among]
-    return predictor().nanoseconds(p, settings.threads, settings.prepared, allowed, True)
+    return predictor().nanoseconds(p, settings.threads, settings.prepared, _for_dtype(p), True)
 
 
-def choose(p: Problem, settings: Settings) -> Strategy:
+def choose(p: Problem, settings: Settings, by: Predictor | None = None) -> Strategy:
     """The fastest candidate: of those asked for, if any of them applies."""
-    times = (
-        {} if settings.strategy is None else expected_times(p, settings, named(settings.strategy))
+    threads, prepared, strategy = settings
+    predict, possible = (
+        partial((by or predictor()).nanoseconds, p, threads, prepared),
+        _for_dtype(p),
     )
-    times = times or predictor().nanoseconds(
-        p, settings.threads, settings.prepared, _pool(p), False
-    )
-    times = times or expected_times(p, settings)
+    times = predict([s for s in named(strategy) if s in possible], True) if strategy else {}
+    if not times:
+        allowed = [s for s in possible if keeps_to(s, threads)]
+        times = predict(allowed, False) or predict(allowed, True)
     return STRATEGIES[min(times, key=times.__getitem__)]
 
 

@@ -6,7 +6,7 @@ An axis of a block is a triple: its length, its step in the destination, its ste
 from collections.abc import Iterator
 
 from ..problem import Problem
-from .language import inline, kernel, lanes, lesser, step
+from .language import as_ints, inline, kernel, lanes, lesser, step
 from .layouts import CopyJob, Operands, Reals, Triple
 from .vectors import Int, Pointer, either, join, load_columns, repeat, store_columns, target
 
@@ -142,14 +142,18 @@ def copy(to: Reals, source: Reals, a: Triple, b: Triple, c: Triple) -> None:
 
 @kernel
 def task(p: Problem, job: CopyJob, a: Operands, scratch: Reals, index: int, previous: int) -> None:
-    """Copy part of the five-dimensional array `x` to `y`."""
-    x, y, shape = a.x, a.y, a.x.shape
-    for part in range(index * job.parts, lesser((index + 1) * job.parts, shape[0] * shape[1])):
-        i, j = divmod(part, shape[1])
-        copy(
-            y.data + i * step(y, 0) + j * step(y, 1),
-            x.data + i * step(x, 0) + j * step(x, 1),
-            (shape[2], step(y, 2), step(x, 2)),
-            (shape[3], step(y, 3), step(x, 3)),
-            (shape[4], step(y, 4), step(x, 4)),
-        )
+    """Copy a slice of the five-dimensional array `x` to `y`."""
+    x, y, sizes, first = a.x, a.y, as_ints(scratch), index * job.length
+    for axis in range(5):
+        sizes[axis] = x.shape[axis]
+    sizes[job.axis] = lesser(job.length, sizes[job.axis] - first)
+    to, source = y.data + first * step(y, job.axis), x.data + first * step(x, job.axis)
+    for i in range(sizes[0]):
+        for j in range(sizes[1]):
+            copy(
+                to + i * step(y, 0) + j * step(y, 1),
+                source + i * step(x, 0) + j * step(x, 1),
+                (sizes[2], step(y, 2), step(x, 2)),
+                (sizes[3], step(y, 3), step(x, 3)),
+                (sizes[4], step(y, 4), step(x, 4)),
+            )

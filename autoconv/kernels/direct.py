@@ -48,6 +48,7 @@ def block(
                     (rows, channels * taps, width),
                     a.w.data + o * terms + c * p.taps + k,
                     terms,
+                    channels * taps,
                     panel + g * channels * channel_step,
                     job.offsets,
                     y + g * rows * y_step,
@@ -63,8 +64,13 @@ def block(
 @kernel
 def task(p: Problem, job: DirectJob, a: Operands, panel: Reals, index: int, previous: int) -> None:
     """A task has several groups only when it has all of their rows and packs them whole."""
-    index, row = divmod(index, ceil_div(p.c_out, job.rows))
-    index, start = divmod(index, ceil_div(p.outputs, job.width))
+    row_blocks, time_blocks = ceil_div(p.c_out, job.rows), ceil_div(p.outputs, job.width)
+    index, part = divmod(index, row_blocks * time_blocks)
+    # Neighbouring tasks go to one thread, and should share the larger of weights and input.
+    if p.c_out * p.taps > p.outputs * p.stride:
+        row, start = divmod(part, time_blocks)
+    else:
+        start, row = divmod(part, row_blocks)
     first, group = divmod(index, ceil_div(p.groups, job.groups))
     first, group, start, row = (
         first * job.items,

@@ -62,7 +62,8 @@ IDLE, ASLEEP, INVITED, WORKING = range(4)
 
 
 class CopyJob(NamedTuple):
-    parts: int  # entries of the first two axes a task
+    axis: int  # along which tasks divide the arrays
+    length: int  # of a task along it
 
 
 class LoopsJob(NamedTuple):
@@ -98,6 +99,14 @@ class DotJob(NamedTuple):
     taps: int  # packed at a time
     column_step: int
     sums_at: int
+
+
+class ChannelsJob(NamedTuple):
+    groups: int
+    width: int
+    row_step: int
+    weights_at: int
+    results_at: int
 
 
 class Phases(NamedTuple):
@@ -148,7 +157,6 @@ class TileWeightsJob(NamedTuple):
     pieces: int
     piece_taps: int
     rows: int
-    channels: int  # staged at a time
     line_step: int
     offsets: Ints
 

@@ -1,6 +1,7 @@
 """The register tile: the one matrix product that `direct` and the tile transforms share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from .language import inline, invoke, kernel, lesser
@@ -8,52 +9,85 @@ from .layouts import Ints, Reals, Triple
 from .lines import zero
 from .vectors import Int, Pointer, Variable, either, repeat, target, when
 
+CACHE_LINE = 64  # bytes
+WRITE_AHEAD = 256  # bytes
+UNROLL = 4
 
-def _tile(
-    columns: int,
-    weights: list[Pointer],
-    lines: Pointer,
-    offsets: Pointer,
-    terms: Int,
-    results: list[Pointer],
-    biases: list[Pointer],
-    accumulate: Int,
-    width: Int,
-) -> None:
-    """results[i][t] = biases[i] + sum over r of weights[i][r] * lines[offsets[r] + t]."""
-    lanes = target.lanes
-    sums = [[Variable(bias.broadcast()) for _ in range(columns)] for bias in biases]
-    for term in repeat(0, terms):
-        line = lines + offsets[term]
-        # The shorter side of the tile is held in registers while the longer one streams past.
-        if columns <= len(weights):
-            samples = [(line + j * lanes).load() for j in range(columns)]
-            for row, weight in zip(sums, weights, strict=True):
+
+@dataclass
+class _Band:
+    """y[i, t] = bias[i] + sum over r of w[i, r] * lines[offsets[r] + t], for a few rows i."""
+
+    weights: list[Pointer]
+    next_weights: list[Pointer]  # fetched meanwhile, since rows are too short for the hardware to
+    lines: Pointer
+    offsets: Pointer
+    terms: Int
+    results: list[Pointer]
+    biases: list[Pointer]
+    accumulate: Int
+
+    def add_term(self, sums: list[list[Variable]], t: Int, term: Int) -> None:
+        """The shorter side of the tile is held in registers while the longer one streams past."""
+        line = self.lines + t + self.offsets[term]
+        places = [line + j * target.lanes for j in range(len(sums[0]))]
+        if len(places) <= len(sums):
+            samples = [place.load() for place in places]
+            for row, weight in zip(sums, self.weights, strict=True):
                 factor = (weight + term).broadcast()
                 for total, sample in zip(row, samples, strict=True):
                     total.add(factor * sample)
         else:
-            factors = [(weight + term).broadcast() for weight in weights]
-            for j in range(columns):
-                sample = (line + j * lanes).load()
+            factors = [(weight + term).broadcast() for weight in self.weights]
+            for j, place in enumerate(places):
+                sample = place.load()
                 for row, factor in zip(sums, factors, strict=True):
                     row[j].add(factor * sample)
 
-    def finish(column: int, count: Int | None) -> None:
-        places = [result + column * lanes for result in results]
-        with when(accumulate > 0):
-            for row, place in zip(sums, places, strict=True):
-                row[column].add(place.load() if count is None else place.load_first(count))
-        for row, place in zip(sums, places, strict=True):
+    def store(self, sums: list[Variable], t: Int, count: Int | None) -> None:
+        """One column of a tile; only `count` lanes of it, if given."""
+        places = [result + t for result in self.results]
+        with when(self.accumulate > 0):
+            for total, place in zip(sums, places, strict=True):
+                total.add(place.load() if count is None else place.load_first(count))
+        for total, place in zip(sums, places, strict=True):
             if count is None:
-                place.store(row[column].get())
+                place.store(total.get())
             else:
-                place.store_first(row[column].get(), count)
+                place.store_first(total.get(), count)
 
-    for column in range(columns - 1):
-        finish(column, None)
-    for whole in either(width >= columns * lanes):
-        finish(columns - 1, None if whole else width - (columns - 1) * lanes)
+    def tile(self, t: Int, columns: int, last_count: Int | None = None) -> None:
+        lanes, line = target.lanes, CACHE_LINE // target.itemsize
+        sums = [[Variable(bias.broadcast()) for _ in range(columns)] for bias in self.biases]
+        for result in self.results:
+            for j in range(0, columns * lanes, line):
+                (result + t + (j + WRITE_AHEAD // target.itemsize)).prefetch()
+        unrolled = self.terms & -UNROLL if last_count is None else 0
+        for first in repeat(0, unrolled, UNROLL) if last_count is None else ():
+            with when(((first & line - 1) + t).equals(0)):
+                for weight in self.next_weights:
+                    (weight + first).prefetch()
+            for i in range(UNROLL):
+                self.add_term(sums, t, first + i)
+        for term in repeat(unrolled, self.terms):
+            self.add_term(sums, t, term)
+        *whole, last = ([row[j] for row in sums] for j in range(columns))
+        for j, column in enumerate(whole):
+            self.store(column, t + j * lanes, None)
+        if last_count is None:
+            return self.store(last, t + len(whole) * lanes, None)
+        for full in either(last_count.equals(lanes)):  # a masked store is slow on some CPUs
+            self.store(last, t + len(whole) * lanes, None if full else last_count)
+
+    def sweep(self, width: Int) -> None:
+        lanes, widest = target.lanes, target.isa.tile_columns(len(self.weights))
+        rest = width % (widest * lanes)
+        for t in repeat(0, width - rest, widest * lanes):
+            self.tile(t, widest)
+        for columns in range(1, widest + 1):
+            last_count = rest - (columns - 1) * lanes
+            with when((last_count > 0) & (last_count < lanes + 1)):
+                self.tile(width - rest, columns, last_count)
 
 
 def band(rows: int) -> Callable[..., Any]:
@@ -62,51 +96,34 @@ def band(rows: int) -> Callable[..., Any]:
     @inline
     def sweep(
         w: Pointer,
-        w_step: Int,
         lines: Pointer,
         offsets: Pointer,
-        terms: Int,
         y: Pointer,
-        y_step: Int,
-        width: Int,
         bias: Pointer,
-        bias_step: Int,
-        accumulate: Int,
+        steps: list[Int],
+        size: list[Int],
+        w_next: Int,
     ) -> None:
-        lanes, widest = target.lanes, target.isa.tile_columns(rows)
-        weights = [w + w_step * i for i in range(rows)]
-        biases = [bias + bias_step * i for i in range(rows)]
-        for t in repeat(0, width, widest * lanes):
-            results = [y + (y_step * i + t) for i in range(rows)]
-            vectors = (width - t + (lanes - 1) >> lanes.bit_length() - 1).at_most(widest)
-            for n in range(widest, 0, -1):
-                with when(vectors.equals(n)):
-                    _tile(
-                        n,
-                        weights,
-                        lines + t,
-                        offsets,
-                        terms,
-                        results,
-                        biases,
-                        accumulate,
-                        width - t,
-                    )
+        (w_step, y_step, bias_step), (terms, width, accumulate) = steps, size
+        weights, next_weights, results, biases = (
+            [start + step * i for i in range(rows)]
+            for start, step in ((w, w_step), (w + w_next, w_step), (y, y_step), (bias, bias_step))
+        )
+        _Band(weights, next_weights, lines, offsets, terms, results, biases, accumulate).sweep(
+            width
+        )
 
     def kernel_of_band(
         w: Reals,
-        w_step: int,
         lines: Reals,
         offsets: Ints,
-        terms: int,
         y: Reals,
-        y_step: int,
-        width: int,
         bias: Reals,
-        bias_step: int,
-        accumulate: int,
+        steps: Triple,
+        size: Triple,
+        w_next: int,
     ) -> None:
-        sweep(w, w_step, lines, offsets, terms, y, y_step, width, bias, bias_step, accumulate)
+        sweep(w, lines, offsets, y, bias, steps, size, w_next)
 
     return kernel_of_band
 
@@ -122,6 +139,7 @@ def multiply(
     size: Triple,
     w: Reals,
     w_step: int,
+    w_next: int,
     lines: Reals,
     offsets: Ints,
     y: Reals,
@@ -133,24 +151,24 @@ def multiply(
     """A product of (rows, terms, width), onto the bias or, with `accumulate`, onto `y`.
 
     `bands` is the kernel for full bands, the one for the rows left over, and the number of terms
-    that may go into one running sum. Lines are read up to the end of their last vector.
+    that may go into one running sum. The caller's next product has its weights at `w + w_next`.
+    Lines are read up to the end of their last vector.
     """
     full, last, sum_block = bands
     rows, terms, width = size
     for row in range(0, rows, tile_rows()):
+        below = row + tile_rows()
         for term in range(0, terms, sum_block):
-            onto_y = accumulate or term
+            onto_y, here = accumulate or term, row * w_step + term
+            following = below * w_step if below < rows else w_next
             invoke(
-                full if row + tile_rows() <= rows else last,
-                w + row * w_step + term,
-                w_step,
+                full if below <= rows else last,
+                w + here,
                 lines,
                 offsets + term,
-                lesser(sum_block, terms - term),
                 y + row * y_step,
-                y_step,
-                width,
                 zero() if onto_y else bias + row * bias_step,
-                0 if onto_y else bias_step,
-                onto_y,
+                (w_step, y_step, 0 if onto_y else bias_step),
+                (lesser(sum_block, terms - term), width, onto_y),
+                sum_block if term + sum_block < terms else following - here,
             )

@@ -136,8 +136,9 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
         multiply(
             (job.band, job.last_band, job.sum_block),
             (rows, terms, width),
-            a.w.data + ((group * job.products + product) * p.c_out + row) * terms,
+            a.w.data + product * step(a.w, 0) + (group * p.c_out + row) * terms,
             terms,
+            step(a.w, 0),
             scratch + job.u_at + product * job.u_step,
             job.offsets + (width // lanes() - 1) * terms,
             z + product * job.z_step,
@@ -177,33 +178,40 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
 def weights_task(
     p: Problem, job: TileWeightsJob, a: Operands, lines: Reals, index: int, previous: int
 ) -> None:
-    """Transform weights `x` into `y`, as a product with the algorithm's matrix `w`."""
-    parts, span = job.pieces * job.phases, job.piece_taps * job.phases
-    terms = parts * p.c_in
-    if previous < 0:  # the taps that fill up the last piece
-        blank = job.pieces * span - p.taps, job.line_step, 0
-        copy(lines + p.taps * job.line_step, zero(), (1, 0, 0), blank, (job.line_step, 1, 0))
-    for channel in range(index * job.rows, lesser((index + 1) * job.rows, p.groups * p.c_out)):
-        group, row = divmod(channel, p.c_out)
-        for c in range(0, p.c_in, job.channels):
-            count = lesser(job.channels, p.c_in - c)
-            source = a.x.data + channel * step(a.x, 0) + c * step(a.x, 1)
-            copy_matrix(
-                lines, source, (p.taps, job.line_step, step(a.x, 2)), (count, 1, step(a.x, 1))
+    """Transform weights `x` into `y`, as a product with the algorithm's matrix `w`.
+
+    Line j holds tap j of every term, for several output channels.
+    """
+    piece_terms, channels = job.phases * p.c_in, p.groups * p.c_out
+    terms, first, tap_step = job.pieces * piece_terms, index * job.rows, step(a.x, 2)
+    rows = lesser(job.rows, channels - first)
+    if previous < 0:  # the taps that fill up the last piece stay zero
+        copy_matrix(lines, zero(), (1, 0, 0), (job.piece_taps * job.line_step, 1, 0))
+    for row in range(rows):
+        for piece in range(job.pieces):
+            tap = piece * job.piece_taps * job.phases
+            whole, rest = divmod(lesser(p.taps - tap, job.piece_taps * job.phases), job.phases)
+            to, source = (
+                lines + row * terms + piece * piece_terms,
+                a.x.data + (first + row) * step(a.x, 0) + tap * tap_step,
             )
-            to = a.y.data + (group * job.products * p.c_out + row) * terms + c
-            for part in range(parts):
-                piece, phase = divmod(part, job.phases)
-                multiply(
-                    (job.band, job.last_band, job.piece_taps),
-                    (job.products, job.piece_taps, count),
-                    a.w.data,
-                    job.piece_taps,
-                    lines + (piece * span + phase) * job.line_step,
-                    job.offsets,
-                    to + part * p.c_in,
-                    p.c_out * terms,
-                    zero(),
-                    0,
-                    0,
-                )
+            across = p.c_in, 1, step(a.x, 1)
+            along = whole, job.line_step, job.phases * tap_step
+            copy(to, source, along, (job.phases, p.c_in, tap_step), across)
+            if rest:
+                to, source = to + whole * along[1], source + whole * along[2]
+                copy_matrix(to, source, (rest, p.c_in, tap_step), across)
+    multiply(
+        (job.band, job.last_band, job.piece_taps),
+        (job.products, job.piece_taps, rows * terms),
+        a.w.data,
+        job.piece_taps,
+        0,
+        lines,
+        job.offsets,
+        a.y.data + first * terms,
+        step(a.y, 0),
+        zero(),
+        0,
+        0,
+    )

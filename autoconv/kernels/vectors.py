@@ -76,6 +76,7 @@ class Int:
     __add__ = __radd__ = _operator("add")
     __sub__ = _operator("sub")
     __mul__ = __rmul__ = _operator("mul")
+    __mod__ = _operator("urem")
     __rshift__ = _operator("ashr")
     __and__ = _operator("and_")
     __lt__ = _operator("icmp_signed", "<")

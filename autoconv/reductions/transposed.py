@@ -69,18 +69,19 @@ class _TransposedWeights(Weights):
         p, found = self.problem, []
         if not np.isfinite(self.weight).all():
             return None
-        phases, (channel, row, tap) = (
-            split(p.taps, p.stride, p.dilation).phases,
-            self.weight.strides,
-        )
+        phases = split(p.taps, p.stride, p.dilation).phases
+        # Channels go last first: two copies that use vectors are far quicker than one that cannot.
+        matrices = self.weight.reshape(p.groups, p.c_in, -1).swapaxes(1, 2)
+        rows = contiguous(matrices, matrices.dtype).reshape(-1, p.taps, p.c_in)
+        tap = p.c_in * rows.itemsize
+        steps = p.taps * tap, tap, rows.itemsize, -phases * tap
         for first, count, taps in phase_sets(p.taps, p.stride, p.dilation):
-            view = as_strided(
-                self.weight[..., first + (taps - 1) * phases :],
-                (p.groups, p.c_out, count, p.c_in, taps),
-                (p.c_in * channel, row, tap, channel, -phases * tap),
-            )
-            weight = contiguous(view, view.dtype).reshape(-1, p.c_in, taps)
-            found.append(Weights(weight, None if self.bias is None else self.bias.repeat(count)))
+            last_tap = (first + (taps - 1) * phases) * tap
+            view = np.ndarray((len(rows), count, p.c_in, taps), rows.dtype, rows, last_tap, steps)
+            if count > 1:
+                view = contiguous(view, view.dtype)
+            bias = self.bias if self.bias is None or count == 1 else self.bias.repeat(count)
+            found.append(Weights(view.reshape(-1, p.c_in, taps), bias))
         return found
 
 

@@ -2,6 +2,7 @@
 
 from .base import Strategy
 from .broadcast import Broadcast
+from .channels import Channels
 from .correlate import Correlate
 from .direct import Direct
 from .dot import Dot
@@ -20,6 +21,7 @@ STRATEGIES: dict[str, Strategy] = {
         Im2col(),
         Direct(),
         Dot(),
+        Channels(),
         *map(Winograd, (4, 6, 8)),
         *map(Spectral, (16, 32, 64)),
         *map(Fft, (2, 4, 8, 16)),

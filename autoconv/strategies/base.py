@@ -59,7 +59,8 @@ class Strategy(ABC):
     """One candidate: a method, with its variant if it has several, as in "spectral:32"."""
 
     name: str
-    compiled = True  # runs our kernels, and so takes only float32 and float64
+    compiled = True  # runs our kernels, on our threads
+    uses_blas = False  # whose threads are not ours to limit, and spin for long after a call
 
     @property
     def family(self) -> str:

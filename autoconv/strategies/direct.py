@@ -72,7 +72,7 @@ def direct_launcher(p: Problem, threads: int, only_marked: bool = False) -> Call
 
     shift = phases * p.dilation // p.stride  # between the taps that share a line
     taps = min(p.taps, MOST_TAPS, max(1, 4 * room // min(width, max(1, shift))))
-    if shift > width or phases > min(taps, room // width):  # then each tap has its own line
+    if shift > width or phases > min(taps, 2 * room // width):  # then each tap has its own line
         phases = taps = evenly(p.taps, min(taps, max(16, room // width)))
     elif taps < p.taps:
         taps -= taps % phases

@@ -10,6 +10,7 @@ from .blockwise import BlockwiseStrategy, tap_view
 
 class Im2col(BlockwiseStrategy):
     name = "im2col"
+    uses_blas = True
 
     def applies(self, p: Problem) -> bool:
         return p.dtype.char in "fd"

@@ -77,7 +77,7 @@ class Tiles(Strategy):
             channels * (vectors * (self.transform_cycles + scattered) + 10 * lines),
             p.groups * (blocks * (600 + self.products * (30 + 8 * p.c_out)) + 200 * lines),
             *traffic(p, weight_bytes, blocks),
-            channels * pieces * phases * self.products * (piece_taps * ceil_div(p.c_in, lanes) + 8),
+            channels * (terms * piece_taps * (0.6 + self.products / (2 * lanes)) + 80 * pieces),
             beyond(weight_bytes, machine.l2_bytes()) / 4,
             10_000,
         )
@@ -183,19 +183,22 @@ class TiledPlan(GuardedPlan):
     @cached_property
     def _transformer(self) -> tuple[Callable[..., int], Callable[[], np.ndarray]]:
         p, products = self.problem, self.strategy.products
-        itemsize, parts = p.dtype.itemsize, self.pieces * self.phases
-        cycles = self.work.packing + self.work.packing_memory
-        rows = ceil_div(p.groups * p.c_out, tasks_wanted(cycles, self.threads))
-        lines = parts * self.piece_taps
-        channels = evenly(p.c_in, (32 << 10) // (lines * itemsize), 16)
-        line_step = odd_lines(channels, itemsize)
-        offsets = np.arange(self.piece_taps) * (self.phases * line_step)
-        sizes = products, self.phases, self.pieces, self.piece_taps, rows, channels, line_step
-        job = TileWeightsJob(*bands(products, itemsize), *sizes, offsets)
-        tasks = ceil_div(p.groups * p.c_out, rows)
+        itemsize, channels, terms = (
+            p.dtype.itemsize,
+            p.groups * p.c_out,
+            self.pieces * self.phases * p.c_in,
+        )
+        rows = evenly(channels, 2 * STAGED // (self.piece_taps * terms * itemsize))
+        line_step = odd_lines(rows * terms, itemsize)
+        sizes = products, self.phases, self.pieces, self.piece_taps, rows, line_step
+        job = TileWeightsJob(
+            *bands(products, itemsize), *sizes, np.arange(self.piece_taps) * line_step
+        )
+        tasks, cycles = ceil_div(channels, rows), self.work.packing + self.work.packing_memory
+        scratch = self.piece_taps * line_step
         return (
-            launcher("tiled.weights_task", p, job, tasks, cycles, self.threads, lines * line_step),
-            allocator((p.groups, products, p.c_out, parts * p.c_in), p.dtype),
+            launcher("tiled.weights_task", p, job, tasks, cycles, self.threads, scratch),
+            allocator((products, odd_lines(channels * terms, itemsize)), p.dtype),
         )
 
     def transform_weights(self, weight: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -115,6 +115,13 @@ class Predictor:
         ]
         return sorted(found, key=lambda evidence: -evidence.share)
 
+    def modelled(self, strategy: Strategy, p: Problem, threads: int, prepared: bool) -> float:
+        """Nanoseconds by operation counts alone."""
+        model = self.model["float32" if p.dtype.itemsize == 4 else "float64", strategy.name]
+        return sum(
+            map(mul, counts(strategy, p, threads)[: RUN_COUNTS if prepared else None], model)
+        )
+
     def nanoseconds(
         self, p: Problem, threads: int, prepared: bool, among: Sequence[Strategy], all_of_them: bool
     ) -> dict[str, float]:
@@ -123,7 +130,7 @@ class Predictor:
         nearest, weights = self._nearest(bucket)
         facts = np.einsum("i,ij->j", weights, self.facts[int(not prepared)][nearest]).tolist()
         exact = self.local.entries.get(bucket)
-        used, times = RUN_COUNTS if prepared else None, {}
+        times = {}
         for strategy in among:
             name, column = strategy.name, _COLUMNS[strategy.name]
             error, timed, contended = facts[column::columns]
@@ -133,8 +140,6 @@ class Predictor:
             if exact and name in exact.timings:
                 times[name] = float(exact.timings[name][not prepared])
             elif all_of_them or not exact:  # else it failed its check there
-                terms = map(
-                    mul, counts(strategy, p, threads)[:used], self.model[bucket.dtype, name]
-                )
-                times[name] = sum(terms) * exp(error / (timed + TRUST_IN_MODEL))
+                correction = exp(error / (timed + TRUST_IN_MODEL))
+                times[name] = self.modelled(strategy, p, threads, prepared) * correction
         return times
