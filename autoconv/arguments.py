@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy as np
 from . import dispatch
 from .problem import PADDING_MODES, ZEROS, Problem, ceil_div
 from .reductions.integers import INT64
-from .strategies import STRATEGIES, available_strategies
 
 Integer = int | np.integer | tuple[int]
 Padding = int | np.integer | str | tuple[int, ...]
@@ -40,9 +39,9 @@ def _holds(value: Any, kind: Any) -> bool:
 
 
 def integer(name: str, value: Any, least: int = 1) -> int:
+    if type(value) is not int and isinstance(value, tuple | list) and len(value) == 1:
+        (value,) = value
     if type(value) is not int:
-        if isinstance(value, tuple | list) and len(value) == 1:
-            (value,) = value
         try:
             if isinstance(value, bool | np.bool_):
                 raise TypeError
@@ -121,8 +120,7 @@ class Layer:
             return (length - 1) * self.stride + self.span + self.output_padding - padding
         return (length + padding - self.span) // self.stride + 1
 
-    def check_input(self, shape: Shape, dtype: np.dtype, name: str = "input") -> None:
-        checked_dtype(name, dtype)
+    def check_shape(self, shape: Shape, name: str = "input") -> None:
         if len(shape) not in (2, 3):
             raise ValueError(f"{name} must have shape (N, C_in, F) or (C_in, F), not {shape}")
         if shape[-2] != self.channels[0]:
@@ -131,56 +129,63 @@ class Layer:
                 f"{self.weight_shape} with groups={self.groups} takes {self.channels[0]}"
             )
 
-    def problem(self, shape: Shape, dtype: np.dtype) -> Problem:
-        """The problem for an input. If transposed, its `pad_left` is what is cropped."""
-        self.check_input(shape, dtype)
-        length, outputs = shape[-1], self.outputs(shape[-1])
-        widths = self.pad_widths(length)
-        if length == 0 and (self.transposed or (self.mode != ZEROS and any(widths))):
+    def checked_outputs(self, shape: Shape) -> int:
+        """The result's length, if an input of this shape is allowed."""
+        self.check_shape(shape)
+        outputs, widths = self.outputs(shape[-1]), self.pad_widths(shape[-1])
+        if shape[-1] == 0 and (self.transposed or (self.mode != ZEROS and any(widths))):
             raise ValueError(f"input of shape {shape} has no samples")
         if outputs < 1:
             raise ValueError(
                 f"input of shape {shape} is too short for weight of shape {self.weight_shape} "
                 f"with dilation={self.dilation} and padding={widths}: there would be no output"
             )
+        return outputs
+
+    def problem(self, shape: Shape, dtype: np.dtype) -> Problem:
+        """The problem for an input. If transposed, its `pad_left` is what is cropped."""
+        dtype = result_dtype(checked_dtype("input", dtype), *self.dtypes)
+        outputs, (c_in, c_out) = self.checked_outputs(shape), self.channels
         return Problem(
-            shape[0] if len(shape) == 3 else 1,
-            self.groups,
-            *(channels // self.groups for channels in self.channels),
-            *(length, outputs, self.weight_shape[2], self.stride, self.dilation, widths[0]),
-            self.mode,
-            dtype=result_dtype(dtype, *self.dtypes),
+            *(shape[0] if len(shape) == 3 else 1, self.groups),
+            *(c_in // self.groups, c_out // self.groups, shape[-1], outputs, self.weight_shape[2]),
+            *(self.stride, self.dilation, self.pad_widths(shape[-1])[0], self.mode),
+            dtype=dtype,
         )
 
 
 @lru_cache(dispatch.PLANS_KEPT)
-def _layer(
+def variant(layer: Layer, **changes: Any) -> Layer:
+    """A layer with other fields, unchecked: its padding may be negative, for one."""
+    return replace(layer, **changes)
+
+
+def check_layer(
     shape: Shape,
-    dtype: np.dtype,
-    bias: tuple[Shape, np.dtype] | None,
-    stride: int,
+    bias_shape: Shape | None,
+    dtypes: tuple[np.dtype, ...],
+    stride: Any,
     padding: Any,
-    dilation: int,
-    groups: int,
-    padding_mode: str,
+    dilation: Any,
+    groups: Any,
+    padding_mode: Any,
     output_padding: int | None,
-    strategy: str | None,
-    prepared: bool,
+    strategy: Any = None,
+    prepared: bool = False,
 ) -> Layer:
+    """The layer for weights of `shape`. It is transposed if `output_padding` is given."""
     transposed = output_padding is not None
     expected = "(C_in, C_out/groups, K)" if transposed else "(C_out, C_in/groups, K)"
     if len(shape) != 3 or 0 in shape:
         raise ValueError(f"weight must have shape {expected} with no size 0, not {shape}")
-    if padding_mode not in PADDING_MODES:
-        raise ValueError(
-            f"padding_mode must be one of {', '.join(PADDING_MODES)}, not {padding_mode!r}"
-        )
-    if strategy is not None and not dispatch.named(strategy):
-        names = ", ".join(dict.fromkeys([*available_strategies(), *STRATEGIES]))
-        raise ValueError(f"strategy must be one of {names}, not {strategy!r}")
+    if not isinstance(padding_mode, str) or padding_mode not in PADDING_MODES:
+        modes = ", ".join(PADDING_MODES)
+        raise ValueError(f"padding_mode must be one of {modes}, not {padding_mode!r}")
+    if strategy is not None:
+        dispatch.check_name(strategy)
     layer = Layer(
         shape,
-        (checked_dtype("weight", dtype), *([checked_dtype("bias", bias[1])] if bias else [])),
+        tuple(map(checked_dtype, ("weight", "bias"), dtypes)),
         integer("stride", stride),
         _padding(padding, transposed),
         integer("dilation", dilation),
@@ -191,17 +196,20 @@ def _layer(
         strategy,
         prepared,
     )
-    if shape[0] % groups:
+    if shape[0] % layer.groups:
         raise ValueError(f"groups={groups} must divide the first size of weight, of shape {shape}")
-    if bias and bias[0] != layer.channels[1:]:
+    if bias_shape is not None and bias_shape != layer.channels[1:]:
+        wanted = layer.channels[1:]
+        raise ValueError(f"bias must have shape {wanted} for weight {shape}, not {bias_shape}")
+    if layer.output_padding >= max(layer.stride, layer.dilation):
         raise ValueError(
-            f"bias must have shape {layer.channels[1:]} for weight of shape {shape}, not {bias[0]}"
-        )
-    if layer.output_padding >= max(stride, dilation):
-        raise ValueError(
-            f"output_padding={output_padding} must be less than stride={stride} or dilation={dilation}"
+            f"output_padding={output_padding} must be less than stride={layer.stride} "
+            f"or dilation={layer.dilation}"
         )
     return layer
+
+
+_checked = lru_cache(dispatch.PLANS_KEPT)(check_layer)
 
 
 def describe(
@@ -216,21 +224,18 @@ def describe(
     strategy: Any = None,
     prepared: bool = False,
 ) -> Layer:
-    """Check a layer's arguments. It is transposed if `output_padding` is given."""
+    """`check_layer` for arrays, remembered."""
     # Only exact types may meet the cache, where 1.0 and True would pass for 1.
     if not type(stride) is type(dilation) is type(groups) is int:
         stride, dilation = integer("stride", stride), integer("dilation", dilation)
         groups = integer("groups", groups)
     if type(padding) is not int and type(padding) is not str:
         padding = _padding(padding, output_padding is not None)
-    if not isinstance(padding_mode, str):
-        raise TypeError(f"padding_mode must be a string, not {padding_mode!r}")
-    if strategy is not None and not isinstance(strategy, str):
-        raise TypeError(f"strategy must be a string or None, not {strategy!r}")
-    return _layer(
+    hashable = type(padding_mode) is str and (strategy is None or type(strategy) is str)
+    return (_checked if hashable else check_layer)(
         weight.shape,
-        weight.dtype,
-        None if bias is None else (bias.shape, bias.dtype),
+        None if bias is None else bias.shape,
+        (weight.dtype,) if bias is None else (weight.dtype, bias.dtype),
         stride,
         padding,
         dilation,

@@ -4,17 +4,16 @@ import json
 import os
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from . import machine
 from .problem import Problem
 from .reductions.dtypes import Complex, Lowered, working_dtype
 from .reductions.integers import Integers
-from .strategies import STRATEGIES
+from .strategies import STRATEGIES, available_strategies
 from .strategies.base import Plan, Strategy
-from .table import storage
 from .table.buckets import Bucket
+from .table.loading import load_predictor
 from .table.prediction import Predictor
 
 RECORD_VARIABLE = "AUTOCONV_RECORD"  # names a file; set by `autoconv tune -- command`
@@ -33,23 +32,11 @@ def remembered(function: _Function) -> _Function:
 
 def forget() -> None:
     """Read the table again at the next call."""
-    for cache in _caches:
-        cache.cache_clear()
+    for remembering in _caches:
+        remembering.cache_clear()
 
 
-def usable_table(path: Path, local: bool) -> storage.Table:
-    """The table at `path`, or an empty one: a bad table may cost speed, but never a call."""
-    try:
-        table = storage.load(path)
-    except storage.TableError:
-        return storage.Table()
-    return storage.Table() if local and table.outdated() else table
-
-
-@remembered
-def predictor() -> Predictor:
-    reference = usable_table(storage.reference_path(), local=False)
-    return Predictor(usable_table(storage.local_path(), local=True), reference)
+predictor = remembered(load_predictor)
 
 
 class Settings(NamedTuple):
@@ -65,6 +52,14 @@ def named(strategy: str) -> list[Strategy]:
     return [found for found in _ALL if strategy in (found.name, found.family)]
 
 
+def check_name(strategy: object) -> None:
+    if not isinstance(strategy, str):
+        raise TypeError(f"strategy must be a string or None, not {strategy!r}")
+    if not named(strategy):
+        names = ", ".join(dict.fromkeys([*available_strategies(), *STRATEGIES]))
+        raise ValueError(f"strategy must be one of {names}, not {strategy!r}")
+
+
 def applicable(p: Problem) -> list[Strategy]:
     return [strategy for strategy in _for_dtype(p) if strategy.applies(p)]
 
@@ -74,9 +69,9 @@ def _for_dtype(p: Problem) -> list[Strategy]:
 
 
 @cache
-def keeps_to(strategy: Strategy, threads: int) -> bool:
-    """Whether a strategy stays within a limit on threads."""
-    return not strategy.uses_blas or threads >= machine.usable_cpus()
+def within_thread_limit(threads: int) -> list[Strategy]:
+    """The candidates that may be chosen unasked."""
+    return [s for s in _ALL if not s.uses_blas or threads >= machine.usable_cpus()]
 
 
 def expected_times(p: Problem, settings: Settings) -> dict[str, float]:
@@ -93,7 +88,7 @@ def choose(p: Problem, settings: Settings, by: Predictor | None = None) -> Strat
     )
     times = predict([s for s in named(strategy) if s in possible], True) if strategy else {}
     if not times:
-        allowed = [s for s in possible if keeps_to(s, threads)]
+        allowed = within_thread_limit(threads) if possible is _ALL else possible
         times = predict(allowed, False) or predict(allowed, True)
     return STRATEGIES[min(times, key=times.__getitem__)]
 

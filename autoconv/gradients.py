@@ -1,13 +1,19 @@
 """The gradients of `conv1d`. Each is a convolution again, and is dispatched like any other."""
 
-from dataclasses import replace
-from functools import lru_cache
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import dispatch
-from .arguments import Integer, Layer, Padding, as_array, checked_dtype, describe, result_dtype
+from .arguments import (
+    Integer,
+    Layer,
+    Padding,
+    as_array,
+    checked_dtype,
+    describe,
+    result_dtype,
+    variant,
+)
 from .functional import apply
 from .problem import FLOAT32, ZEROS, Problem
 from .reductions.integers import INT64, overflow
@@ -23,9 +29,8 @@ def _solve(p: Problem, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> None
     plan.run(x, plan.pack(weight, None), y)
 
 
-@lru_cache(256)
 def _adjoint(layer: Layer, dtype: np.dtype, left: int, right: int) -> Layer:
-    return replace(layer, dtypes=(dtype,), padding=(left, right), mode=ZEROS, transposed=True)
+    return variant(layer, dtypes=(dtype,), padding=(left, right), mode=ZEROS, transposed=True)
 
 
 def input_gradient(layer: Layer, p: Problem, grad: np.ndarray, weight: np.ndarray) -> np.ndarray:

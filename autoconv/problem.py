@@ -1,5 +1,6 @@
 """The one problem that strategies solve. Every public operation is reduced to it."""
 
+from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
@@ -73,6 +74,7 @@ class Split(NamedTuple):
     common_taps: int  # that every phase has
 
 
+@lru_cache(1024)
 def split(taps: int, stride: int, dilation: int) -> Split:
     shared = gcd(stride, dilation)
     phases, residues = min(stride // shared, taps), dilation // shared

@@ -5,14 +5,14 @@ A long kernel is cut into parts, each eight times as long as the one before. A p
 older samples can work that far ahead, so it runs rarely, on blocks long enough for a transform.
 """
 
+import math
 from dataclasses import replace
-from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arguments import Layer, as_array, result_dtype
+from .arguments import Layer, as_array, checked_dtype, result_dtype, variant
 from .calls import call_for
 from .problem import CIRCULAR, FLOAT32, REFLECT, ZEROS, ceil_div
 from .reductions.integers import exact_sum
@@ -22,6 +22,7 @@ from .strategies.blockwise import padded_window
 
 FIRST_PART = 256  # taps of one stride phase
 GROWTH = 8
+ROOM = 1 << 15  # samples, over all rows
 
 
 class History:
@@ -35,19 +36,17 @@ class History:
         """Drop the samples before `needed_from`, so that `count` more fit."""
         needed_from = min(max(needed_from, self.start), self.stop)
         kept = self.buffer[..., needed_from - self.start : self.stop - self.start]
-        size = 2 * kept.shape[-1] + min(8 * count, count + 4096)
-        if dtype != kept.dtype or not size // 2 + count <= self.buffer.shape[-1] <= 4 * size:
-            self.buffer = np.empty((*kept.shape[:-1], size + count), dtype)
+        # Room for many chunks makes moves rare, but a buffer that outgrows the cache costs more.
+        spare = min(16 * count, ROOM // max(1, math.prod(kept.shape[:-1])))
+        size = kept.shape[-1] + max(kept.shape[-1] // 2 + spare, count)
+        least = kept.shape[-1] + max(count, (size - kept.shape[-1]) // 2)
+        if dtype != kept.dtype or not least <= self.buffer.shape[-1] <= 4 * size:
+            self.buffer = np.empty((*kept.shape[:-1], size), dtype)
         self.buffer[..., : kept.shape[-1]] = kept
         self.start = needed_from
 
     def window(self, start: int, stop: int) -> np.ndarray:
         return self.buffer[..., start - self.start : stop - self.start]
-
-
-@lru_cache(256)
-def _cropped(layer: Layer, left: int, right: int) -> Layer:
-    return replace(layer, padding=(left, right))
 
 
 class Part:
@@ -73,7 +72,7 @@ class Part:
             first = min(first, last - 1)
             left = start - self.offset - first * layer.stride
             right = (last - first - 1) * layer.stride + self.span - left - (stop - start)
-            layer = _cropped(layer, left, right)
+            layer = variant(layer, padding=(left, right))
         else:
             last = first + (stop - start - 1) * layer.stride + self.span
         x = history.window(first, last)
@@ -156,7 +155,8 @@ class Stream:
 
     def _admit(self, x: np.ndarray) -> History:
         """Check a chunk that differs from the last in more than its length."""
-        self._layer.check_input(x.shape, x.dtype, "chunk")
+        checked_dtype("chunk", x.dtype)
+        self._layer.check_shape(x.shape, "chunk")
         if self._seen and x.shape[:-1] != self._rows:
             raise ValueError(
                 f"chunk has shape {x.shape}, but this signal's start with {self._rows}"

@@ -12,7 +12,7 @@ import numpy as np
 
 RECYCLED_FROM = 1 << 20  # bytes
 RECYCLED_IN_ALL = 1 << 28
-_spare: deque[np.ndarray] = deque(maxlen=4)
+_spare: deque[np.ndarray] = deque(maxlen=8)
 
 
 def aligned_empty(count: int, dtype: Any) -> np.ndarray:

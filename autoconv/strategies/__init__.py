@@ -4,7 +4,7 @@ from .base import Strategy
 from .broadcast import Broadcast
 from .channels import Channels
 from .correlate import Correlate
-from .direct import Direct
+from .direct import DIRECT
 from .dot import Dot
 from .fft import Fft
 from .im2col import Im2col
@@ -19,7 +19,7 @@ STRATEGIES: dict[str, Strategy] = {
         Broadcast(),
         Correlate(),
         Im2col(),
-        Direct(),
+        DIRECT,
         Dot(),
         Channels(),
         *map(Winograd, (4, 6, 8)),

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from functools import lru_cache
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -75,6 +76,12 @@ class Strategy(ABC):
 
     @abstractmethod
     def plan(self, p: Problem, threads: int) -> Plan: ...
+
+
+@lru_cache(64)
+def work_of(strategy: Strategy, p: Problem) -> Work:
+    """Remembered from choosing until planning."""
+    return strategy.work(p)
 
 
 class Weights:

@@ -4,7 +4,7 @@ from .. import machine
 from ..kernels.layouts import ChannelsJob
 from ..problem import Problem, ceil_div
 from ..runtime.launcher import Scratch, launcher, odd_lines
-from .base import PlainPlan, Plan, Strategy, Work, traffic
+from .base import PlainPlan, Plan, Strategy, Work, traffic, work_of
 from .direct import evenly
 
 MOST_POSITIONS = 256  # that a task stages
@@ -42,6 +42,6 @@ class Channels(Strategy):
         _, weights_at, results_at = (scratch.take(height * row) for height in heights)
         job = ChannelsJob(groups, width, row, weights_at, results_at)
         tasks = p.batch * ceil_div(p.groups, groups) * ceil_div(p.outputs, width)
-        cycles = self.work(p).cycles
+        cycles = work_of(self, p).cycles
         launch = launcher("channels.task", p, job, tasks, cycles, threads, scratch.size)
         return PlainPlan(p.dtype, launch)

@@ -5,6 +5,7 @@ outputs. Weights are read where they lie, so `conv1d` pays nothing to pack them.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import gcd
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..kernels.layouts import DirectJob
 from ..problem import Problem, ceil_div, round_up
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
-from .base import PlainPlan, Plan, Strategy, Work, sum_block, traffic
+from .base import PlainPlan, Plan, Strategy, Work, sum_block, traffic, work_of
 
 MOST_TERMS = 1 << 24  # two levels of sums hold the accuracy rules up to here
 L1_PANEL = 20 << 10  # bytes
@@ -22,6 +23,7 @@ WIDEST = 8 << 10  # bytes of one row of outputs
 MOST_TAPS = 2048  # packed at a time
 
 
+@lru_cache(1024)
 def bands(rows: int, itemsize: int) -> tuple[int, int]:
     """Kernels for the full bands among `rows` channels, and for the rows left over."""
     full = machine.isa().tile_rows
@@ -43,11 +45,21 @@ def evenly(total: int, most: int, unit: int = 1) -> int:
     return round_up(ceil_div(total, ceil_div(total, max(most, unit))), unit)
 
 
+@lru_cache(256)
+def _offsets(channels: int, taps: int, phases: int, line_step: int, shift: int) -> np.ndarray:
+    """Where in a panel each term's samples start."""
+    within = [k % phases * line_step + k // phases * shift for k in range(taps)]
+    starts = range(0, channels * phases * line_step, phases * line_step)
+    if channels * taps <= 256:  # NumPy would take longer to get going
+        return np.array([start + offset for start in starts for offset in within])
+    return np.add.outer(starts, within)
+
+
 def direct_launcher(p: Problem, threads: int, only_marked: bool = False) -> Callable[..., int]:
     isa, itemsize = machine.isa(), p.dtype.itemsize
     lanes, band = isa.lanes(itemsize), isa.tile_rows
     tile = isa.tile_columns(min(p.c_out, band)) * lanes
-    cycles = Direct().work(p).cycles
+    cycles = work_of(DIRECT, p).cycles
     wanted = tasks_wanted(cycles, threads)
 
     # A panel that many bands sweep may fill part of level 2; otherwise it should stay in level 1.
@@ -87,8 +99,6 @@ def direct_launcher(p: Problem, threads: int, only_marked: bool = False) -> Call
 
     tasks = ceil_div(p.groups, groups) * ceil_div(p.outputs, width) * ceil_div(p.c_out, rows)
     items = max(1, min(p.batch, p.batch * tasks // (4 * wanted)))
-    tap_offsets = [k % phases * line_step + k // phases * shift for k in range(taps)]
-    offsets = np.add.outer(np.arange(0, channels * per_channel, per_channel), tap_offsets)
     scratch, staged_step = Scratch(), odd_lines(width, itemsize)
     scratch.take(groups * channels * per_channel)
     job = DirectJob(
@@ -102,7 +112,7 @@ def direct_launcher(p: Problem, threads: int, only_marked: bool = False) -> Call
         taps,
         phases,
         line_step,
-        offsets,
+        _offsets(channels, taps, phases, line_step, shift),
         scratch.take(groups * rows * staged_step),
         staged_step,
         int(only_marked),
@@ -136,3 +146,6 @@ class Direct(Strategy):
 
     def plan(self, p: Problem, threads: int) -> Plan:
         return PlainPlan(p.dtype, direct_launcher(p, threads))
+
+
+DIRECT = Direct()

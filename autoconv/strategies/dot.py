@@ -11,7 +11,7 @@ from .. import machine
 from ..kernels.layouts import DotJob
 from ..problem import Problem, ceil_div
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
-from .base import PlainPlan, Plan, Strategy, Work, plain_bias, traffic
+from .base import PlainPlan, Plan, Strategy, Work, plain_bias, traffic, work_of
 from .direct import evenly
 
 CHUNK = 4096  # bytes of one column packed at a time
@@ -47,7 +47,7 @@ class Dot(Strategy):
         )
 
     def plan(self, p: Problem, threads: int) -> Plan:
-        itemsize, cycles = p.dtype.itemsize, self.work(p).cycles
+        itemsize, cycles = p.dtype.itemsize, work_of(self, p).cycles
         chunk, wanted = CHUNK // itemsize, tasks_wanted(cycles, threads)
         taps = min(p.taps, evenly(p.taps, chunk, 16))
         channels = min(p.c_in, evenly(p.c_in, chunk // taps, 1 if taps >= 64 else 16))

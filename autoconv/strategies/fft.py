@@ -10,7 +10,7 @@ from ..kernels.layouts import MOST_BLOCKS, RANGE, REDO_CAPACITY, FftJob, Fourier
 from ..problem import Problem, ceil_div, split
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import aligned_empty, allocator
-from .base import LARGEST_PACKING, LARGEST_SCRATCH, Plan, Strategy, Work, beyond, traffic
+from .base import LARGEST_PACKING, LARGEST_SCRATCH, Plan, Strategy, Work, beyond, traffic, work_of
 from .direct import evenly, tile_cycles
 from .guard import GuardedPlan, guarded_phases, transformable
 
@@ -81,7 +81,7 @@ class Fft(Strategy):
         )
 
     def plan(self, p: Problem, threads: int) -> Plan:
-        return FftPlan(p, threads, self.size(p), self.work(p))
+        return FftPlan(p, threads, self.size(p), work_of(self, p))
 
 
 class FftPlan(GuardedPlan):

@@ -3,7 +3,7 @@
 from ..kernels.layouts import LoopsJob
 from ..problem import Problem, ceil_div
 from ..runtime.launcher import launcher, tasks_wanted
-from .base import PlainPlan, Plan, Strategy, Work, sum_block
+from .base import PlainPlan, Plan, Strategy, Work, sum_block, work_of
 
 
 class Loops(Strategy):
@@ -21,7 +21,7 @@ class Loops(Strategy):
         )
 
     def plan(self, p: Problem, threads: int) -> Plan:
-        cycles = self.work(p).cycles
+        cycles = work_of(self, p).cycles
         wanted, all_rows = tasks_wanted(cycles, threads), p.batch * p.groups * p.c_out
         rows, width = ceil_div(all_rows, wanted), ceil_div(p.outputs, ceil_div(wanted, all_rows))
         job = LoopsJob(sum_block(p.terms), rows, width, ceil_div(p.outputs, width))

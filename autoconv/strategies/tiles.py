@@ -12,7 +12,17 @@ from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
-from .base import LARGEST_PACKING, LARGEST_SCRATCH, Plan, Strategy, Work, beyond, sum_block, traffic
+from .base import (
+    LARGEST_PACKING,
+    LARGEST_SCRATCH,
+    Plan,
+    Strategy,
+    Work,
+    beyond,
+    sum_block,
+    traffic,
+    work_of,
+)
 from .direct import bands, evenly, tile_cycles
 from .guard import GuardedPlan, guarded_phases, transformable
 
@@ -26,7 +36,7 @@ def _weight_matrix(family: str, size: int, taps: int, dtype: np.dtype) -> np.nda
 
 @lru_cache(64)
 def _term_offsets(terms: int, lanes: int, width: int) -> np.ndarray:
-    return np.outer(np.arange(lanes, width + 1, lanes), np.arange(terms))
+    return np.arange(lanes, width + 1, lanes)[:, None] * np.arange(terms)
 
 
 class Tiles(Strategy):
@@ -109,7 +119,7 @@ class TiledPlan(GuardedPlan):
         hop, terms = strategy.size + 1 - piece_taps, pieces * phases.phases * p.c_in
         self.strategy, self.work, self.packing = (
             strategy,
-            strategy.work(p),
+            work_of(strategy, p),
             (strategy.name, itemsize),
         )
         self.phases, self.pieces, self.piece_taps = phases.phases, pieces, piece_taps

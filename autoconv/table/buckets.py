@@ -7,6 +7,9 @@ import numpy as np
 
 from ..problem import Problem, split
 
+DTYPES = "float32", "float64"
+DIMENSIONS = 12  # of `Bucket.coordinates`
+
 
 class Bucket(NamedTuple):
     """The part of a Problem that its time depends on. Channels are totals, as users give them."""
@@ -27,8 +30,21 @@ class Bucket(NamedTuple):
     @classmethod
     def of(cls, p: Problem, threads: int) -> "Bucket":
         sizes = p.batch, p.groups * p.c_in, p.groups * p.c_out, p.length, p.taps, p.outputs
-        dtype = "float32" if p.dtype.itemsize == 4 else "float64"
+        dtype = DTYPES[p.dtype.itemsize > 4]
         return cls(*sizes, p.stride, p.dilation, p.groups, p.interleave, dtype, threads)
+
+    def rounded(self) -> "Bucket":
+        """With the length to four binary digits, so that similar lengths share their neighbours."""
+        dropped = max(0, self.outputs.bit_length() - 4)
+        return Bucket(*self[:3], 0, self.kernel, self.outputs >> dropped << dropped, *self[6:])
+
+    def numbers(self) -> tuple[int, ...]:
+        return (*self[:10], DTYPES.index(self.dtype), self.threads)
+
+    @classmethod
+    def from_numbers(cls, numbers: np.ndarray) -> "Bucket":
+        *sizes, dtype, threads = map(int, numbers)
+        return cls._make((*sizes, DTYPES[dtype], threads))
 
     def problem(self) -> Problem:
         """A problem in this bucket, with zeros padded equally on both sides."""
@@ -63,7 +79,10 @@ class Bucket(NamedTuple):
             1.0 * (self.threads > 1),
         ]
 
+    def options(self) -> dict[str, int]:
+        """Those that are not 1."""
+        return {name: n for name, n in zip(self._fields[6:10], self[6:10], strict=True) if n > 1}
+
     def __str__(self) -> str:
-        options = zip(self._fields[6:10], self[6:10], strict=True)
-        words = [",".join(map(str, self[:5])), *(f"{name}={n}" for name, n in options if n > 1)]
+        words = [",".join(map(str, self[:5])), *(f"{k}={n}" for k, n in self.options().items())]
         return " ".join([*words, self.dtype, f"{self.threads} thread{'s' * (self.threads > 1)}"])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import machine
 from ..runtime.files import write_atomically
-from .buckets import Bucket
+from .buckets import DTYPES, Bucket
 
 FORMAT = 1
 KERNELS = 1  # raised whenever kernels or operation counts change enough to outdate measurements
@@ -18,10 +18,6 @@ SUFFIX = ".autoconv-table.json"
 
 class TableError(ValueError):
     """A file cannot be used as a table. The message says why."""
-
-
-class NewerTableError(TableError):
-    """A table from a later release: good, but not ours to read or replace."""
 
 
 class Timing(NamedTuple):
@@ -95,7 +91,7 @@ def _bucket(shape: dict[str, Any]) -> Bucket:
     bucket = Bucket(**shape)
     if not all(type(n) is int and 0 <= n < 2**48 for n in (*bucket[:-2], bucket.threads)):
         raise ValueError(f"a size in {shape} is not a whole number in range")
-    if bucket.dtype not in ("float32", "float64") or 0 in bucket._replace(length=1):
+    if bucket.dtype not in DTYPES or 0 in bucket._replace(length=1):
         raise ValueError(f"{shape} is not a problem")
     if bucket.c_in % bucket.groups or bucket.c_out % (bucket.groups * bucket.interleave):
         raise ValueError(f"the channels of {shape} do not divide into its groups")
@@ -134,7 +130,7 @@ def load(path: Path) -> Table:
             raise TableError(f"it is larger than the limit of {LARGEST_FILE >> 20} MiB")
         document = json.loads(path.read_bytes())
         if document["format"] > FORMAT:
-            raise NewerTableError(f"it has format {document['format']}, from a newer autoconv")
+            raise TableError(f"it has format {document['format']}, from a newer autoconv")
         return _parse(document)
     except TableError:
         raise
@@ -144,6 +140,19 @@ def load(path: Path) -> Table:
         raise TableError(f"it is damaged (the field {error} is missing)") from error
     except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
         raise TableError(f"it is damaged ({error})") from error
+
+
+def load_or_empty(path: Path, must_be_current: bool) -> Table:
+    """A missing, stale, foreign or damaged table may cost speed, but never a call."""
+    try:
+        table = load(path)
+    except TableError:
+        return Table()
+    return Table() if must_be_current and table.outdated() else table
+
+
+def reference() -> Table:
+    return load_or_empty(reference_path(), must_be_current=False)
 
 
 def save(table: Table, path: Path) -> None:

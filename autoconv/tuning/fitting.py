@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from ..strategies import STRATEGIES
-from ..table.buckets import Bucket
+from ..table.buckets import DTYPES, Bucket
 from ..table.prediction import RUN_COUNTS, coefficients, counts
 from ..table.storage import Table
 
@@ -36,7 +36,7 @@ def _fit(
 
 def refit(table: Table, reference: Table) -> None:
     """Set the table's model, starting from the reference's, and every timing's errors."""
-    for dtype in ("float32", "float64"):
+    for dtype in DTYPES:
         for name in STRATEGIES:
             timed = {
                 bucket: entry.timings

@@ -6,16 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from .. import dispatch, machine
+from .. import machine
 from ..runtime.files import make_folder
 from ..table import storage
 from ..table.buckets import Bucket
 from ..table.storage import Entry, Machine, Table, TableError
 from .fitting import refit
-
-
-def reference() -> Table:
-    return dispatch.usable_table(storage.reference_path(), local=False)
 
 
 @contextmanager
@@ -56,7 +52,7 @@ def add(entries: dict[Bucket, Entry], notes: list[str]) -> Table:
         for bucket, entry in entries.items():
             own = entry.own or (bucket in table.entries and table.entries[bucket].own)
             table.entries[bucket] = Entry(dict(entry.timings), own)
-        refit(table, reference())
+        refit(table, storage.reference())
         storage.save(table, storage.local_path())
     return table
 

@@ -20,7 +20,7 @@ from ..runtime.threads import get_num_threads
 from ..strategies import STRATEGIES
 from ..table import storage
 from ..table.buckets import Bucket
-from ..table.prediction import Predictor
+from ..table.prediction import Predictor, digest
 from ..table.storage import Entry, Table
 from . import ledger
 from .grid import standard_buckets
@@ -74,7 +74,7 @@ def compile_everything() -> Iterator[None]:
 
 
 def _gains(entries: dict[Bucket, Entry]) -> list[float]:
-    untuned, gains = Predictor(Table(), ledger.reference()), []
+    untuned, gains = Predictor(digest(Table(), storage.reference())), []
     for bucket, (timings, _) in entries.items():
         for mode, prepared in enumerate((True, False)):
             choice = dispatch.choose(
@@ -98,7 +98,8 @@ class Run:
         strategies = [
             strategy
             for strategy in dispatch.applicable(bucket.problem())
-            if strategy.uses_blas == blas and dispatch.keeps_to(strategy, bucket.threads)
+            if strategy.uses_blas == blas
+            and strategy in dispatch.within_thread_limit(bucket.threads)
         ]
         timings = measure(bucket, strategies, self.deadline - self.saving_takes, best_ns)
         for name in {strategy.name for strategy in strategies} - set(timings):

@@ -1,5 +1,6 @@
 """Check and time the candidates of one bucket."""
 
+import math
 import random
 import resource
 import time
@@ -27,22 +28,22 @@ class OutOfTime(Exception):
 
 
 @cache
-def _noise(dtype: np.dtype) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(1_000_003, dtype)
+def _noise(dtype: np.dtype, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(1_000_003 - 20 * seed, dtype)
+
+
+def _draw(dtype: np.dtype, seed: int, *shape: int) -> np.ndarray:
+    return np.resize(_noise(dtype, seed)[: math.prod(shape)], shape)
 
 
 class Data:
     """Arrays for a problem, and the plain sum at a few of its outputs."""
 
     def __init__(self, p: Problem) -> None:
-        channels, noise = p.groups * p.c_out, _noise(p.dtype)
-
-        def draw(*shape: int) -> np.ndarray:
-            size = int(np.prod(shape))
-            return np.resize(noise[7 * size % 1000 :][:size], shape)
-
-        self.x, self.bias = draw(p.batch, p.groups * p.c_in, p.length), draw(channels)
-        self.weight = draw(channels, p.c_in, p.taps)
+        channels = p.groups * p.c_out
+        self.x = _draw(p.dtype, 0, p.batch, p.groups * p.c_in, p.length)
+        self.weight = _draw(p.dtype, 1, channels, p.c_in, p.taps)
+        self.bias = _draw(p.dtype, 1, channels)
         self.y = np.empty((p.batch, channels // p.interleave, p.outputs * p.interleave), p.dtype)
 
         limits = np.array([p.batch, channels, p.outputs])

@@ -1,0 +1,219 @@
+"""The `autoconv` command."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from rich.console import Console
+
+from . import dispatch, machine, tuning
+from .explanation import explain_layer
+from .runtime import code_cache
+from .runtime.files import PARTIAL_PREFIX
+from .runtime.threads import get_num_threads
+from .table import storage
+from .tuning import reports
+from .tuning.shapes import layer_of
+
+app = typer.Typer(
+    help="Fast 1-D convolution, tuned to this machine.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+SIZES = "N,C_in,C_out,F,K"
+Stride = Annotated[int, typer.Option(help="Stride of the shape.")]
+Padding = Annotated[str, typer.Option(help="A number, LEFT,RIGHT, valid, causal, full or same.")]
+Dilation = Annotated[int, typer.Option(help="Dilation of the shape.")]
+Groups = Annotated[int, typer.Option(help="Groups of the shape.")]
+Dtype = Annotated[str, typer.Option(help="NumPy dtype of the arrays.")]
+Transposed = Annotated[bool, typer.Option("--transposed", help="It is a transposed convolution.")]
+Prepared = Annotated[bool, typer.Option("--prepared", help="Leave out the time to pack weights.")]
+
+
+def _warn(message: object) -> None:
+    typer.echo(reports.plain(message), err=True)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (ValueError, TypeError, OSError, MemoryError) as error:
+        _warn(f"Error: {error}")
+        raise typer.Exit(1) from None
+
+
+def _numbers(name: str, text: str, form: str) -> list[int]:
+    try:
+        return [int(word) for word in text.strip("()[] ").split(",")]
+    except ValueError:
+        raise ValueError(f"{name} must be {form}, not {text!r}") from None
+
+
+def _shape(text: str) -> list[int]:
+    sizes = _numbers("a shape", text, SIZES)
+    if len(sizes) != 5 or min(sizes) < 1:
+        raise ValueError(f"a shape must be five positive sizes, {SIZES}, not {text!r}")
+    return sizes
+
+
+def _options(padding: str, **others: Any) -> dict[str, Any]:
+    widths = (
+        padding if padding.isalpha() else _numbers("--padding", padding, "a number or LEFT,RIGHT")
+    )
+    return others | {"padding": widths}
+
+
+@app.command()
+def tune(
+    command: Annotated[
+        list[str] | None, typer.Argument(help="After --, a program whose calls are to be tuned.")
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="A fifth of the buckets.")] = False,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Stop after this long.")
+    ] = None,
+    again: Annotated[bool, typer.Option("--again", help="Measure known buckets afresh.")] = False,
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar=SIZES, help="Tune this problem; repeatable.")
+    ] = None,
+    stride: Stride = 1,
+    padding: Padding = "0",
+    dilation: Dilation = 1,
+    groups: Groups = 1,
+    dtype: Dtype = "float32",
+    transposed: Transposed = False,
+) -> None:
+    """Time every strategy on this machine, and store the table."""
+    with _plain_errors():
+        options = _options(
+            padding,
+            stride=stride,
+            dilation=dilation,
+            groups=groups,
+            dtype=dtype,
+            transposed=transposed,
+        )
+        defaults = {"padding": [0], "dtype": "float32", "transposed": False}
+        given = {name: value for name, value in options.items() if value != defaults.get(name, 1)}
+        shapes = [_shape(text) for text in shape or ()]
+        try:
+            result = tuning.tune(
+                shapes, command=command or (), quick=quick, budget=budget, again=again, **given
+            )
+        except KeyboardInterrupt:
+            _warn("Stopped. What was measured is kept, and the next run goes on from there.")
+            raise typer.Exit(130) from None
+    for line in str(result).splitlines():
+        typer.echo(reports.plain(line))
+
+
+@app.command()
+def show(
+    file: Annotated[Path | None, typer.Argument(help="A table other than this machine's.")] = None,
+    shape: Annotated[
+        str | None, typer.Option(metavar=SIZES, help="The buckets nearest to this.")
+    ] = None,
+    dtype: Annotated[
+        Literal["float32", "float64"] | None, typer.Option(help="Only this type.")
+    ] = None,
+    strategy: Annotated[str | None, typer.Option(help="Only where this one wins.")] = None,
+    prepared: Prepared = False,
+    everything: Annotated[bool, typer.Option("--all", help="List every bucket.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with all times.")] = False,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw what wins where.")] = None,
+) -> None:
+    """Show the table: the machine, and each bucket's winner, runner-up and margin."""
+    with _plain_errors():
+        if strategy is not None:
+            dispatch.check_name(strategy)
+        shown = reports.find(file)
+        for warning in shown.warnings:
+            _warn(warning)
+        sizes = None if shape is None else _shape(shape)
+        rows = reports.select(shown.table, prepared, sizes, dtype, strategy)
+        if plot:
+            _draw(
+                rows,
+                f"Fastest strategy on {shown.table.machine.cpu}, {shown.table.machine.isa}",
+                plot,
+            )
+        if as_json:
+            typer.echo(json.dumps(reports.as_json(shown, rows, prepared), indent=1))
+        elif not plot:
+            filtered = bool(shape or dtype or strategy)
+            console = Console(markup=False, highlight=False, emoji=False)
+            if not console.is_terminal:
+                console.width = 120
+            reports.print_table(
+                console, shown, rows, prepared, not filtered, everything or filtered
+            )
+
+
+def _draw(rows: list[reports.Row], title: str, path: Path) -> None:
+    try:
+        from .tuning.plot import draw
+    except ImportError:
+        raise ValueError("--plot needs matplotlib, which the extra `plot` installs") from None
+    if not rows:
+        raise ValueError("no bucket passes the filters, so there is nothing to plot")
+    draw(rows, title, path)
+    _warn(f"Wrote {path}")
+
+
+@app.command()
+def explain(
+    sizes: Annotated[str | None, typer.Argument(metavar=SIZES, help="The problem.")] = None,
+    shape: Annotated[str | None, typer.Option(metavar=SIZES, help="The same, as for tune.")] = None,
+    stride: Stride = 1,
+    padding: Padding = "0",
+    dilation: Dilation = 1,
+    groups: Groups = 1,
+    dtype: Dtype = "float32",
+    transposed: Transposed = False,
+    prepared: Prepared = False,
+) -> None:
+    """Say which strategy a problem would get, and why."""
+    with _plain_errors():
+        if (sizes is None) == (shape is None):
+            raise ValueError(f"give one shape, as in `autoconv explain 1,80,384,3000,3` ({SIZES})")
+        options = _options(
+            padding,
+            stride=stride,
+            dilation=dilation,
+            groups=groups,
+            dtype=dtype,
+            transposed=transposed,
+        )
+        described = layer_of(_shape(sizes or shape or ""), **options, prepared=prepared)
+        with suppress(storage.TableError):
+            for warning in reports.find().warnings:
+                _warn(warning)
+        typer.echo(explain_layer(*described, get_num_threads()))
+
+
+@app.command()
+def clear() -> None:
+    """Remove the stored tables and compiled kernels, and nothing else."""
+    with _plain_errors():
+        tables, kernels = (
+            storage.stored_paths(),
+            list(code_cache.folder().glob(f"*{code_cache.SUFFIX}")),
+        )
+        folders = machine.cache_dir(), code_cache.folder()
+        partial = [path for folder in folders for path in folder.glob(f"{PARTIAL_PREFIX}*")]
+        for path in (*tables, *kernels, *partial):
+            if not path.is_dir():
+                path.unlink(missing_ok=True)
+        with suppress(OSError):  # unless it holds someone else's files
+            code_cache.folder().rmdir()
+    typer.echo(
+        reports.plain(f"Removed {len(tables)} tables and {len(kernels)} kernels from {folders[0]}.")
+    )

@@ -1,0 +1,191 @@
+"""A table as people and programs read it: for `autoconv show`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+
+from ..explanation import duration
+from ..runtime import code_cache
+from ..table import storage
+from ..table.buckets import Bucket
+from ..table.storage import Entry, Table, TableError
+
+NEAREST = 8  # rows that `--shape` shows
+SAMPLE = 6  # rows under the summary
+
+
+class Row(NamedTuple):
+    """One bucket's outcome, for `conv1d` or for prepared weights."""
+
+    bucket: Bucket
+    own: bool
+    winner: str
+    seconds: float
+    runner_up: str | None  # the best of the other strategies
+    margin: float | None
+    estimated: bool  # the runner-up's time is scaled from a smaller problem
+
+    @property
+    def family(self) -> str:
+        return self.winner.partition(":")[0]
+
+    @classmethod
+    def of(cls, bucket: Bucket, entry: Entry, prepared: bool) -> "Row":
+        times = {name: timing[not prepared] for name, timing in entry.timings.items()}
+        winner, *others = sorted(times, key=times.__getitem__)
+        row = cls(bucket, entry.own, winner, times[winner] * 1e-9, None, None, False)
+        for name in others:
+            if name.partition(":")[0] != row.family:
+                margin, estimated = times[name] / times[winner], bool(entry.timings[name].estimated)
+                return row._replace(runner_up=name, margin=margin, estimated=estimated)
+        return row
+
+
+class Shown(NamedTuple):
+    """The table to show, and what a user should know about it."""
+
+    table: Table
+    path: Path
+    status: str
+    warnings: list[str]
+
+
+def find(path: Path | None = None) -> Shown:
+    """The table at `path`; or this machine's, else a stale one, else the reference."""
+    warnings, usable = [], []
+    if exposed := code_cache.exposed_part(code_cache.folder().resolve()):
+        warnings.append(
+            f"Kernels are compiled anew in each process: others can write to {exposed}."
+        )
+    for candidate in [path] if path else [*storage.stored_paths(), storage.reference_path()]:
+        try:
+            usable.append((storage.load(candidate), candidate))
+        except TableError as error:
+            warnings.append(f"Cannot use {candidate}: {error}.")
+    for table, candidate in usable:
+        reason = table.outdated()
+        if candidate == storage.reference_path():
+            return Shown(
+                table, candidate, "reference table; `autoconv tune` measures this machine", warnings
+            )
+        if candidate == storage.local_path() and not reason:
+            return Shown(table, candidate, "measured on this machine, and in use", warnings)
+        if path or table.machine[:2] == storage.Machine.current()[:2]:
+            return Shown(table, candidate, f"{reason or 'a copy'}; not in use", warnings)
+        warnings.append(f"Not using {candidate}: {reason}.")
+    raise TableError(" ".join(warnings))
+
+
+def select(
+    table: Table,
+    prepared: bool,
+    shape: Sequence[int] | None,
+    dtype: str | None,
+    strategy: str | None,
+) -> list[Row]:
+    """The rows that pass the filters; with a shape, the nearest to it."""
+    rows = [Row.of(bucket, entry, prepared) for bucket, entry in table.entries.items()]
+    rows = [
+        row
+        for row in rows
+        if dtype in (None, row.bucket.dtype) and strategy in (None, row.winner, row.family)
+    ]
+    if shape is None:
+        return sorted(rows, key=lambda row: not row.own)
+
+    def distance(row: Row) -> float:
+        pairs = zip(row.bucket[:5], shape, strict=True)
+        return sum(math.log(max(a, 1) / b) ** 2 for a, b in pairs)
+
+    return sorted(rows, key=distance)[:NEAREST]
+
+
+def as_json(shown: Shown, rows: list[Row], prepared: bool) -> dict[str, Any]:
+    def entry(row: Row) -> dict[str, Any]:
+        timings = shown.table.entries[row.bucket].timings
+        seconds = {name: timing[not prepared] * 1e-9 for name, timing in timings.items()}
+        return row._asdict() | {"bucket": row.bucket._asdict(), "candidates": seconds}
+
+    return {
+        "path": str(shown.path),
+        "status": shown.status,
+        "warnings": shown.warnings,
+        "machine": shown.table.machine._asdict(),
+        "prepared": prepared,
+        "buckets": [entry(row) for row in rows],
+    }
+
+
+def plain(text: object) -> str:
+    """Text from a file or a path, with nothing in it that a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def _grid(*columns: str) -> Grid:
+    """A column whose title ends in a space is set flush right."""
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for title in columns:
+        grid.add_column(
+            title.strip(), justify="right" if title.endswith(" ") else "left", overflow="fold"
+        )
+    return grid
+
+
+def _summary(rows: list[Row]) -> Grid:
+    families = defaultdict(list)
+    for row in rows:
+        families[row.family].append(row)
+    grid = _grid("strategy", "wins ", "median margin ", "median C_in ", "C_out ", "F ", "K ")
+    for family, won in sorted(families.items(), key=lambda item: -len(item[1])):
+        margin = median(row.margin or 1 for row in won)
+        sizes = (str(int(median(row.bucket[i] for row in won))) for i in range(1, 5))
+        grid.add_row(plain(family), str(len(won)), f"{margin:.2f}x", *sizes)
+    return grid
+
+
+def _listing(rows: list[Row]) -> Grid:
+    grid = _grid("N,C_in,C_out,F,K", "type/threads", "winner", "time ", "runner-up", "margin ")
+    for row in rows:
+        bucket = row.bucket
+        options = [f"{name[0]}{n}" for name, n in bucket.options().items()]
+        grid.add_row(
+            " ".join([",".join(map(str, bucket[:5])), *options, *["*"] * row.own]),
+            f"{bucket.dtype}/{bucket.threads}",
+            plain(row.winner),
+            duration(row.seconds),
+            plain(row.runner_up or "-"),
+            f"{'~' * row.estimated}{row.margin:.2f}x" if row.margin else "-",
+        )
+    return grid
+
+
+def print_table(
+    console: Console, shown: Shown, rows: list[Row], prepared: bool, summary: bool, everything: bool
+) -> None:
+    machine = shown.table.machine
+    isa = machine.isa + " (forced)" * machine.forced_isa
+    timed = "prepared weights" if prepared else "conv1d, packing included"
+    for line in (
+        f"Table:   {shown.path}",
+        f"Status:  {shown.status}",
+        f"Machine: {machine.cpu}, {isa}, {machine.l2_bytes >> 10} KiB of level 2 cache",
+        f"Buckets: {len(rows)} of {len(shown.table.entries)}; times are for {timed}",
+    ):
+        console.print(plain(line), soft_wrap=True)
+    if summary and rows:
+        console.print("", _summary(rows))
+    listed = rows if everything else rows[:SAMPLE]
+    if listed:
+        console.print("", _listing(listed))
+        console.print("s stride, d dilation, g groups, i transposed phases, * yours, ~ estimate")
+    if len(listed) < len(rows):
+        console.print(
+            f"--all lists the other {len(rows) - len(listed)}; --shape, --dtype and --strategy filter."
+        )
