@@ -56,7 +56,7 @@ def input_gradient(layer: Layer, p: Problem, grad: np.ndarray, weight: np.ndarra
     sums = padded[..., p.pad_left + touched].astype(wide)
     try:
         with np.errstate(all="ignore"):
-            np.add.at(sums, (..., slots), padded[..., outside].astype(wide))
+            np.add.at(sums.T, slots, padded[..., outside].astype(wide).T)
             result[..., touched] = sums
     except OverflowError:
         raise overflow() from None

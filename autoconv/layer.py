@@ -75,4 +75,5 @@ class Conv1d:
     def __repr__(self) -> str:
         c_out, c_in, taps = np.shape(self.kernel)
         options = ", ".join(f"{name}={value!r}" for name, value in self._options().items())
-        return f"Conv1d({c_in * self.groups}, {c_out}, {taps}, {options}, bias={self.bias is not None})"
+        sizes = f"{c_in * self.groups}, {c_out}, {taps}"
+        return f"Conv1d({sizes}, {options}, bias={self.bias is not None})"

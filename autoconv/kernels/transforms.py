@@ -72,7 +72,7 @@ def inverse(family: str, size: int) -> Callable[..., Any]:
                 for j in reversed(range(0, len(outputs), quad)):
                     with when(hop > j):
                         columns = [y * algorithm.scale + offset for y in outputs[j : j + quad]]
-                        poison.add(sum(columns) * nought)
+                        poison.add(sum(columns[1:], columns[0]) * nought)
                         columns += columns[-1:] * (quad - len(columns))
                         store_columns([tile + j for tile in tiles], columns)
         return poison.get().fold(Vec.__add__).magnitude()

@@ -23,16 +23,16 @@ class PhaseSet(NamedTuple):
     """Consecutive phases with the same number of taps."""
 
     first: int
-    count: int
+    phases: int
     taps: int
 
 
 def phase_sets(taps: int, stride: int, dilation: int) -> list[PhaseSet]:
-    """One set, or two if the first phases have a tap more. Filling up with zeros would spread NaN."""
+    """One set, or two if the first phases have a tap more: a filled-in zero would spread NaN."""
     phases, _, _, most, _ = split(taps, stride, dilation)
     longer = taps - (most - 1) * phases
     sets = PhaseSet(0, longer, most), PhaseSet(longer, phases - longer, most - 1)
-    return [found for found in sets if found.count]
+    return [found for found in sets if found.phases]
 
 
 def children(p: Problem) -> dict[int, Problem]:
@@ -86,7 +86,7 @@ class _TransposedWeights(Weights):
 
 
 class Transposed(Plan):
-    """`planner` is for children that read the input, `scatter_planner` for one that reads weights."""
+    """`planner` plans children that read the input, `scatter_planner` one that reads weights."""
 
     packing = "transposed"
 

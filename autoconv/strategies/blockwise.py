@@ -71,7 +71,7 @@ class BlockwiseStrategy(Strategy):
     def convolve(
         self, p: Problem, window: np.ndarray, weight: np.ndarray, count: int
     ) -> np.ndarray:
-        """(N, groups, c_in, samples) with (groups, c_out, c_in, K) gives (N, groups, c_out, count)."""
+        """From (N, groups, c_in, F) and (groups, c_out, c_in, K) to (N, groups, c_out, count)."""
         raise NotImplementedError
 
     def elements_an_output(self, p: Problem) -> int:

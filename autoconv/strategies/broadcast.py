@@ -1,4 +1,4 @@
-"""NumPy broadcasting over batch, channels and taps. It needs no compiler and takes any float type."""
+"""NumPy broadcasting over batch, channels and taps. It needs no compiler, and takes any float."""
 
 import numpy as np
 

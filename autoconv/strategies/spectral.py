@@ -1,4 +1,4 @@
-"""Real DFT tiles held in registers: about 1.5 multiplications a sample, for dense layers from 5 taps."""
+"""Real DFT tiles in registers: about 1.5 products a sample, for dense layers from 5 taps."""
 
 from math import log2
 

@@ -36,7 +36,7 @@ class Bucket(NamedTuple):
     def rounded(self) -> "Bucket":
         """With the length to four binary digits, so that similar lengths share their neighbours."""
         dropped = max(0, self.outputs.bit_length() - 4)
-        return Bucket(*self[:3], 0, self.kernel, self.outputs >> dropped << dropped, *self[6:])
+        return self._replace(length=0, outputs=self.outputs >> dropped << dropped)
 
     def numbers(self) -> tuple[int, ...]:
         return (*self[:10], DTYPES.index(self.dtype), self.threads)

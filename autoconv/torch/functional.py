@@ -23,7 +23,7 @@ _DTYPES = torch.float32, torch.float64
 
 
 def is_ours(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    """Plain float32 or float64 CPU tensors, outside tracers and transforms that need real operators."""
+    """Plain float32 or float64 CPU tensors, outside tracers that need PyTorch's own operators."""
     for tensor in (input, weight) if bias is None else (input, weight, bias):
         if type(tensor) not in _PLAIN or not tensor.is_cpu or tensor.dtype is not input.dtype:
             return False

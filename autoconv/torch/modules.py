@@ -91,10 +91,11 @@ def accelerate(model: _Model) -> _Model:
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     for module in model.modules():
         if isinstance(module, nn.Conv1d | nn.ConvTranspose1d) and not isinstance(module, _Switched):
-            original = parametrize.type_before_parametrizations(module)
+            original: Any = parametrize.type_before_parametrizations(module)
+            switched = _switched(original)
             if original is type(module):
-                module.__class__ = _switched(original)
+                module.__class__ = switched
             else:  # PyTorch has given it a class of its own, and will restore that class's base
                 members = dict(vars(type(module)))
-                module.__class__ = type(type(module).__name__, (_switched(original),), members)
+                module.__class__ = type(type(module).__name__, (switched,), members)
     return model

@@ -30,11 +30,9 @@ def _solve(
     shape: list[int],
     options: list[int],
 ) -> np.ndarray:
-    x, weight, y = (
-        *(a, b)[:wanted],
-        np.broadcast_to(np.zeros((), a.dtype), shape),
-        *(a, b)[wanted:],
-    )
+    three = [a, b]
+    three.insert(wanted, np.broadcast_to(np.zeros((), a.dtype), shape))
+    x, weight, y = three
     stride, left, dilation, groups = options
     if wanted == INPUT:
         layer = describe(weight, bias, stride, 0, dilation, groups, output_padding=0)

@@ -16,7 +16,7 @@ _Result = TypeVar("_Result")
 
 # Looked up through PyTorch's own library, so it is the runtime that PyTorch uses, if it has one.
 _parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-_ADDRESS = ctypes.cast(_parallel, ctypes.c_void_p).value or 0
+_ADDRESS = ctypes.cast(_parallel or 0, ctypes.c_void_p).value or 0
 _forked: list[bool] = []
 os.register_at_fork(after_in_child=lambda: _forked.append(True))
 

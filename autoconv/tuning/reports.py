@@ -145,7 +145,7 @@ def _summary(rows: list[Row]) -> Grid:
     grid = _grid("strategy", "wins ", "median margin ", "median C_in ", "C_out ", "F ", "K ")
     for family, won in sorted(families.items(), key=lambda item: -len(item[1])):
         margin = median(row.margin or 1 for row in won)
-        sizes = (str(int(median(row.bucket[i] for row in won))) for i in range(1, 5))
+        sizes = (str(int(median(row.bucket.numbers()[i] for row in won))) for i in range(1, 5))
         grid.add_row(plain(family), str(len(won)), f"{margin:.2f}x", *sizes)
     return grid
 
@@ -186,6 +186,5 @@ def print_table(
         console.print("", _listing(listed))
         console.print("s stride, d dilation, g groups, i transposed phases, * yours, ~ estimate")
     if len(listed) < len(rows):
-        console.print(
-            f"--all lists the other {len(rows) - len(listed)}; --shape, --dtype and --strategy filter."
-        )
+        others = len(rows) - len(listed)
+        console.print(f"--all lists the other {others}; --shape, --dtype and --strategy filter.")
