@@ -55,6 +55,11 @@ class Problem(NamedTuple):
         return (self.taps - 1) * self.dilation + 1
 
     @property
+    def stores_plainly(self) -> bool:
+        """Whether the index map is the identity."""
+        return self.interleave == self.out_step == 1 and self.out_first == 0
+
+    @property
     def results(self) -> int:
         return self.batch * self.groups * self.c_out * self.outputs
 

@@ -13,7 +13,7 @@ from .vectors import Int, Pointer, either, join, load_columns, repeat, store_col
 Axis = list[Int]
 
 
-def _covering(length: Int, size: int) -> Iterator[Int]:
+def _covering(length: Int, size: Int | int) -> Iterator[Int]:
     """Starts of pieces that cover `length`; the last overlaps rather than overruns."""
     for start in repeat(0, length, size):
         yield start.at_most(length - size)
@@ -38,12 +38,17 @@ def fill_rows(to: Pointer, source: Pointer, rows: Axis, length: Int) -> None:
 
 @inline
 def gather_columns(to: Pointer, source: Pointer, rows: Axis, columns: Axis) -> None:
-    """Transpose at least a quad of rows by a vector of columns."""
-    for column in _covering(columns[0], target.lanes):
-        for row in _covering(rows[0], target.quad):
-            origins = [source + ((column + i) * columns[2] + row) for i in range(target.lanes)]
-            for i, vector in enumerate(load_columns(origins)):
-                (to + ((row + i) * rows[1] + column)).store(vector)
+    """Transpose at least a quad of rows by a vector of columns.
+
+    The side whose lines are further apart is the user's, and is swept along its lines.
+    """
+    band = (rows[1] > columns[2]).choose(rows[0].at_most(target.lanes), rows[0])
+    for top in _covering(rows[0], band):
+        for column in _covering(columns[0], target.lanes):
+            for row in (top + below for below in _covering(band, target.quad)):
+                origins = [source + ((column + i) * columns[2] + row) for i in range(target.lanes)]
+                for i, vector in enumerate(load_columns(origins)):
+                    (to + ((row + i) * rows[1] + column)).store(vector)
 
 
 @inline

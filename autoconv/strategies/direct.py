@@ -5,14 +5,14 @@ outputs. Weights are read where they lie, so `conv1d` pays nothing to pack them.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
-from math import gcd
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
 from .. import machine
 from ..kernels.layouts import DirectJob
-from ..problem import Problem, ceil_div, round_up
+from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from .base import PlainPlan, Plan, Strategy, Work, sum_block, traffic, work_of
@@ -20,6 +20,8 @@ from .base import PlainPlan, Plan, Strategy, Work, sum_block, traffic, work_of
 MOST_TERMS = 1 << 24  # two levels of sums hold the accuracy rules up to here
 L1_PANEL = 20 << 10  # bytes
 WIDEST = 8 << 10  # bytes of one row of outputs
+TURNED_WIDTH = 1 << 10  # the same, and the least groups a task, for channels-last arrays
+TURNED_GROUPS = 64
 MOST_TAPS = 2048  # packed at a time
 
 
@@ -55,24 +57,22 @@ def _offsets(channels: int, taps: int, phases: int, line_step: int, shift: int) 
     return np.add.outer(starts, within)
 
 
-def direct_launcher(p: Problem, threads: int, only_marked: bool = False) -> Callable[..., int]:
+def _phases(p: Problem) -> int:
+    return split(p.taps, p.stride, p.dilation).phases
+
+
+def _block(p: Problem, room: int, wanted: int, turned: bool) -> tuple[int, int]:
+    """The output channels and the outputs of one task, if there are to be `wanted` tasks."""
     isa, itemsize = machine.isa(), p.dtype.itemsize
     lanes, band = isa.lanes(itemsize), isa.tile_rows
     tile = isa.tile_columns(min(p.c_out, band)) * lanes
-    cycles = work_of(DIRECT, p).cycles
-    wanted = tasks_wanted(cycles, threads)
-
-    # A panel that many bands sweep may fill part of level 2; otherwise it should stay in level 1.
-    reused = p.c_out > 2 * band
-    room = (machine.l2_bytes() * 3 // 8 if reused else L1_PANEL) // itemsize
-    phases = min(p.stride // gcd(p.stride, p.dilation), p.taps)
-    narrowest = max(tile, 768 // itemsize if reused else min(p.span // p.stride, 1024))
-    width = max(narrowest, min(room // (p.c_in * phases), WIDEST // itemsize))
-    width = evenly(p.outputs, width, tile)
+    narrowest = max(tile, 768 // itemsize if p.c_out > 2 * band else min(p.span // p.stride, 1024))
+    widest = (TURNED_WIDTH if turned and p.groups * max(p.c_in, p.c_out) > 4 else WIDEST) // itemsize
+    width = evenly(p.outputs, max(narrowest, min(room // (p.c_in * _phases(p)), widest)), tile)
 
     rows, signals = p.c_out, p.batch * p.groups
-    if p.interleave > 1 or p.c_out * width * itemsize > 1 << 20:  # what may have to be staged
-        rows = evenly(p.c_out, (machine.l2_bytes() // 4) // (width * itemsize), 4 * band)
+    if turned or not p.stores_plainly:  # results are staged
+        rows = evenly(p.c_out, machine.l2_bytes() // 4 // (width * itemsize), 4 * band)
     lacking = ceil_div(wanted, signals * ceil_div(p.outputs, width))
     if lacking > 1:  # splitting rows repeats the packing, and splitting time rereads the weights
         rows = min(rows, evenly(p.c_out, max(ceil_div(p.c_out, lacking), 8 * band), band))
@@ -80,45 +80,71 @@ def direct_launcher(p: Problem, threads: int, only_marked: bool = False) -> Call
         width = min(width, evenly(p.outputs, ceil_div(p.outputs, lacking), tile))
         lacking = ceil_div(wanted, signals * ceil_div(p.outputs, width))
         rows = min(rows, evenly(p.c_out, ceil_div(p.c_out, lacking), band))
-    rows, width = min(rows, p.c_out), min(width, round_up(p.outputs, lanes))
+    return min(rows, p.c_out), min(width, round_up(p.outputs, lanes))
 
-    shift = phases * p.dilation // p.stride  # between the taps that share a line
+
+def _lines(p: Problem, room: int, width: int) -> tuple[int, int, int]:
+    """The taps packed at a time, the lines that they need, and the shift between a line's taps."""
+    phases = _phases(p)
+    shift = phases * p.dilation // p.stride
     taps = min(p.taps, MOST_TAPS, max(1, 4 * room // min(width, max(1, shift))))
     if shift > width or phases > min(taps, 2 * room // width):  # then each tap has its own line
         phases = taps = evenly(p.taps, min(taps, max(16, room // width)))
     elif taps < p.taps:
         taps -= taps % phases
+    return taps, phases, shift
+
+
+def _launcher(p: Problem, threads: int, only_marked: bool, turned: bool) -> Callable[..., int]:
+    itemsize, cycles = p.dtype.itemsize, work_of(DIRECT, p).cycles
+    wanted = tasks_wanted(cycles, threads)
+    # A panel that many bands sweep may fill part of level 2; otherwise it should stay in level 1.
+    large = turned or p.c_out > 2 * machine.isa().tile_rows
+    room = (machine.l2_bytes() * 3 // 8 if large else L1_PANEL) // itemsize
+    rows, width = _block(p, room, wanted, turned)
+    taps, phases, shift = _lines(p, room, width)
     line_step = odd_lines(width + (taps - 1) // phases * shift, itemsize)
-    per_channel = phases * line_step
+    per_channel, staged_step = phases * line_step, odd_lines(width, itemsize)
+    staged = rows * staged_step if turned or not p.stores_plainly else 0
+
     channels = groups = 1
+    blocks = ceil_div(p.outputs, width) * ceil_div(p.c_out, rows)
     if taps == p.taps:
         channels = evenly(p.c_in, min(room // per_channel, 4 * MOST_TAPS // taps))
         if channels == p.c_in and rows == p.c_out:
-            fitting = room // (p.c_in * per_channel)
-            groups = evenly(p.groups, min(fitting, signals // wanted))
-
-    tasks = ceil_div(p.groups, groups) * ceil_div(p.outputs, width) * ceil_div(p.c_out, rows)
+            fitting = room // max(p.c_in * per_channel, staged)
+            sharing = max(p.batch * p.groups * blocks // wanted, TURNED_GROUPS * turned)
+            groups = min(p.groups, evenly(p.groups, min(fitting, sharing)))
+    tasks = ceil_div(p.groups, groups) * blocks
     items = max(1, min(p.batch, p.batch * tasks // (4 * wanted)))
-    scratch, staged_step = Scratch(), odd_lines(width, itemsize)
+
+    scratch = Scratch()
     scratch.take(groups * channels * per_channel)
     job = DirectJob(
-        items,
-        groups,
-        width,
-        rows,
-        *bands(p.c_out, itemsize),
-        sum_block(p.terms),
-        channels,
-        taps,
-        phases,
-        line_step,
-        _offsets(channels, taps, phases, line_step, shift),
-        scratch.take(groups * rows * staged_step),
-        staged_step,
-        int(only_marked),
+        *(items, groups, width, rows, *bands(p.c_out, itemsize), sum_block(p.terms)),
+        *(channels, taps, phases, line_step, _offsets(channels, taps, phases, line_step, shift)),
+        *(scratch.take(groups * staged), staged_step if staged else 0, int(only_marked)),
     )
     tasks *= ceil_div(p.batch, items)
     return launcher("direct.task", p, job, tasks, cycles, threads, scratch.size)
+
+
+class DirectPlan(PlainPlan):
+    """Arrays in which time is not the contiguous axis are taken many channels at a time."""
+
+    def __init__(self, p: Problem, threads: int, only_marked: bool = False) -> None:
+        self.arguments, self.itemsize = (p, threads, only_marked), p.dtype.itemsize
+        super().__init__(p.dtype, _launcher(*self.arguments, turned=False))
+
+    @cached_property
+    def launch_turned(self) -> Callable[..., int]:
+        return _launcher(*self.arguments, turned=True)
+
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        if x.strides[2] <= self.itemsize == y.strides[2]:
+            self.launch(x, y, *packed)
+        else:
+            self.launch_turned(x, y, *packed)
 
 
 class Direct(Strategy):
@@ -130,7 +156,7 @@ class Direct(Strategy):
     def work(self, p: Problem) -> Work:
         isa = machine.isa()
         vectors, signals = ceil_div(p.outputs, isa.lanes(p.dtype.itemsize)), p.batch * p.groups
-        phases = min(p.stride // gcd(p.stride, p.dilation), p.taps)
+        phases = _phases(p)
         lines = signals * p.c_in * phases
         halo = min(p.span // p.stride / p.outputs, p.taps / phases)
         band_count = signals * ceil_div(p.c_out, isa.tile_rows)
@@ -145,7 +171,7 @@ class Direct(Strategy):
         )
 
     def plan(self, p: Problem, threads: int) -> Plan:
-        return PlainPlan(p.dtype, direct_launcher(p, threads))
+        return DirectPlan(p, threads)
 
 
 DIRECT = Direct()

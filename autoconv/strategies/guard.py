@@ -10,7 +10,7 @@ from ..kernels.layouts import CELL, Phases
 from ..problem import Problem, ceil_div, split
 from ..runtime.arrays import contiguous
 from .base import Plan, plain_bias
-from .direct import MOST_TERMS, direct_launcher
+from .direct import MOST_TERMS, DirectPlan
 
 
 def transformable(p: Problem) -> bool:
@@ -37,8 +37,8 @@ class GuardedPlan(Plan):
         raise NotImplementedError
 
     @cached_property
-    def redo(self) -> Callable[..., int]:
-        return direct_launcher(self.problem, self.threads, only_marked=True)
+    def redo(self) -> DirectPlan:
+        return DirectPlan(self.problem, self.threads, only_marked=True)
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         dtype = self.problem.dtype
@@ -53,4 +53,4 @@ class GuardedPlan(Plan):
             marks[...] = 1
         elif not self.launch(x, y, transformed[0], bias, marks, *transformed[1:]):
             return
-        self.redo(x, y, contiguous(weight, weight.dtype), bias, marks)
+        self.redo.run(x, (contiguous(weight, weight.dtype), bias, marks), y)
