@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import stat
 import sys
 from functools import cache
 from pathlib import Path
@@ -11,10 +10,10 @@ from pathlib import Path
 import llvmlite
 
 from .. import machine
-from .files import write_atomically
+from .files import make_folder, others_can_write, write_atomically
 
 SUFFIX = ".autoconv-kernel"
-LARGEST_FILE = 1 << 24
+LARGEST_FILE = 1 << 26
 
 
 def folder() -> Path:
@@ -32,49 +31,71 @@ def _source_digest() -> bytes:
     ).digest()
 
 
-def _key(symbol: str) -> bytes:
-    return hashlib.sha256(_source_digest() + symbol.encode()).digest()
-
-
 def _path(symbol: str) -> Path:
-    return Path(os.path.realpath(folder())) / (_key(symbol).hex()[:32] + SUFFIX)
+    key = hashlib.sha256(_source_digest() + symbol.encode()).hexdigest()
+    return Path(os.path.realpath(folder())) / (key[:32] + SUFFIX)
 
 
-def exposed_part(path: Path) -> Path | None:
-    """The first part of `path` that another unprivileged user could change, if there is one."""
-    if os.name != "posix":
-        return None
-    kernels = Path(os.path.realpath(folder()))
-    for part in (path, *path.parents):
-        with contextlib.suppress(FileNotFoundError):
-            status = part.lstat()
-            # Others may add names to a sticky parent, but not replace ours.
-            sheltered = status.st_mode & stat.S_ISVTX and part in kernels.parents
-            shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not sheltered
-            if shared or status.st_uid not in (0, os.geteuid()):
-                return part
+def _checksum(path: Path, content: bytes) -> bytes:
+    """It covers the name, so that one kernel cannot pass for another."""
+    return hashlib.sha256(os.fsencode(path.name) + content).digest()
+
+
+def _exposed_part(kernels: Path) -> Path | None:
+    """The first level of a folder's path that others could change. OSError if one is missing.
+
+    Levels are checked from the root down, so none can be swapped once it has passed.
+    """
+    for level in (*reversed(kernels.parents), kernels):
+        if others_can_write(level, sticky_is_enough=level != kernels):
+            return level
+    return None
+
+
+def _content(path: Path) -> bytes | None:
+    """What a file holds, if it is whole and nobody else could have written it."""
+    with contextlib.suppress(OSError):
+        if path.is_file() and not others_can_write(path) and path.stat().st_size <= LARGEST_FILE:
+            stored = path.read_bytes()
+            checksum, content = stored[:32], stored[32:]
+            if checksum == _checksum(path, content):
+                return content
     return None
 
 
 def load(symbol: str) -> tuple[bytes, list[str]] | None:
     """A kernel's code and the symbols that it needs, unless missing, damaged or not trusted."""
-    path = _path(symbol)
-    try:
-        if not path.is_file() or exposed_part(path):
-            return None
-        with path.open("rb") as file:
-            checksum, content = file.read(32), file.read(LARGEST_FILE)
-    except OSError:
-        return None
-    if hashlib.sha256(_key(symbol) + content).digest() != checksum:
-        return None
-    needs, _, code = content.partition(b"\n")
-    return code, needs.decode().split()
+    with contextlib.suppress(OSError):
+        path = _path(symbol)
+        if not _exposed_part(path.parent) and (content := _content(path)):
+            needs, _, code = content.partition(b"\n")
+            return code, needs.decode().split()
+    return None
 
 
 def store(symbol: str, code: bytes, needs: list[str]) -> None:
     """Keep a kernel for later processes. Failing to costs them only the time to compile it."""
-    path, content = _path(symbol), " ".join(needs).encode() + b"\n" + code
+    content = " ".join(needs).encode() + b"\n" + code
     with contextlib.suppress(OSError):
-        if not exposed_part(path.parent):
-            write_atomically(path, hashlib.sha256(_key(symbol) + content).digest() + content)
+        path = _path(symbol)
+        make_folder(path.parent)
+        if not _exposed_part(path.parent):
+            write_atomically(path, _checksum(path, content) + content)
+
+
+def stored_paths() -> list[Path]:
+    return list(folder().glob(f"*{SUFFIX}"))
+
+
+def warnings() -> list[str]:
+    """Why later processes may have to compile, for the commands to report."""
+    kernels, found = Path(os.path.realpath(folder())), []
+    with contextlib.suppress(OSError):
+        if exposed := _exposed_part(kernels):
+            return [f"Kernels are compiled anew in each process: others can write to {exposed}."]
+    nearest = next(level for level in (kernels, *kernels.parents) if os.path.exists(level))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        found.append(f"No new kernel can be stored: {nearest} is not a writable folder.")
+    if damaged := sum(_content(path) is None for path in stored_paths()):
+        found.append(f"Damaged or untrusted files in {kernels}: {damaged}. They are made anew.")
+    return found
