@@ -8,13 +8,14 @@ import numpy as np
 
 from ..runtime import code_cache
 from ..strategies import STRATEGIES
+from ..strategies.base import Work
 from . import storage
 from .prediction import Predictor, digest
 
 
 def _fingerprint() -> str:
     """Of everything that the digest is made from."""
-    hashed = hashlib.sha256(repr(list(STRATEGIES)).encode())
+    hashed = hashlib.sha256(repr((list(STRATEGIES), Work._fields)).encode())
     sources = sorted(Path(__file__).parent.glob("*.py"))
     for path in (storage.local_path(), storage.reference_path(), *sources):
         with suppress(OSError):

@@ -2,18 +2,32 @@
 
 import json
 import re
+import reprlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from .. import machine
 from ..runtime.files import write_atomically
+from ..runtime.threads import MOST_THREADS
 from .buckets import DTYPES, Bucket
 
 FORMAT = 1
 KERNELS = 1  # raised whenever kernels or operation counts change enough to outdate measurements
 LARGEST_FILE = 32 << 20
 SUFFIX = ".autoconv-table.json"
+
+_Record = TypeVar("_Record", "Machine", Bucket)
+_types_of: Callable[[type], dict[str, type]] = cache(get_type_hints)
+_JSON_NAMES = {
+    dict: "an object",
+    list: "a list",
+    str: "a string",
+    int: "a whole number",
+    bool: "true or false",
+}
 
 
 class TableError(ValueError):
@@ -55,27 +69,29 @@ class Table:
     #: Nanoseconds for each of `Work`'s counts, by dtype and candidate.
     model: dict[str, dict[str, list[float]]] = field(default_factory=dict)
 
+    def is_foreign(self) -> bool:
+        here = Machine.current()
+        return (self.machine.cpu, self.machine.isa) != (here.cpu, here.isa)
+
     def outdated(self) -> str | None:
         """Why this table's times do not hold on this machine, if they do not."""
-        here = Machine.current()
-        if self.machine[:2] != here[:2]:
+        if self.is_foreign():
             return f"measured on another CPU ({self.machine.cpu} with {self.machine.isa})"
         if self.kernels != KERNELS:
             return f"stale: measured with kernels of version {self.kernels}, not {KERNELS}"
         return None
 
 
-def local_path(kernels: int = KERNELS) -> Path:
+def local_path() -> Path:
     """Machines and releases that share a cache folder each have their own file."""
     cpu = re.sub(r"[^\w.-]", "_", machine.cpu_model())
-    return machine.cache_dir() / f"{cpu}-{machine.isa().name}-k{kernels}{SUFFIX}"
+    return machine.cache_dir() / f"{cpu}-{machine.isa().name}-k{KERNELS}{SUFFIX}"
 
 
 def stored_paths() -> list[Path]:
     """Every table in the cache folder, this machine's current one first."""
-    return sorted(
-        machine.cache_dir().glob(f"*{SUFFIX}"), key=lambda path: (path != local_path(), path)
-    )
+    paths = machine.cache_dir().glob(f"*{SUFFIX}")
+    return sorted(paths, key=lambda path: (path != local_path(), path))
 
 
 def reference_path() -> Path:
@@ -87,37 +103,70 @@ def reference_path() -> Path:
     return folder / ("avx512.json" if machine.isa().name == "avx512" else "avx2.json")
 
 
-def _bucket(shape: dict[str, Any]) -> Bucket:
-    bucket = Bucket(**shape)
-    if not all(type(n) is int and 0 <= n < 2**48 for n in (*bucket[:-2], bucket.threads)):
-        raise ValueError(f"a size in {shape} is not a whole number in range")
-    if bucket.dtype not in DTYPES or 0 in bucket._replace(length=1):
-        raise ValueError(f"{shape} is not a problem")
+def _field(owner: Any, name: str, kind: type) -> Any:
+    """A field of a JSON object. Types are exact, or `true` would pass for 1."""
+    if type(owner) is not dict or name not in owner:
+        raise ValueError(f"the field {name!r} is missing")
+    if type(owner[name]) is not kind:
+        raise ValueError(f"{name!r} must be {_JSON_NAMES[kind]}, not {reprlib.repr(owner[name])}")
+    return owner[name]
+
+
+def _record(owner: Any, name: str, record: type[_Record]) -> _Record:
+    fields, kinds = _field(owner, name, dict), _types_of(record)
+    return record._make([_field(fields, key, kind) for key, kind in kinds.items()])
+
+
+def _bucket(entry: Any) -> Bucket:
+    bucket = _record(entry, "bucket", Bucket)
+    for name, size in zip(bucket._fields, bucket, strict=True):
+        most = MOST_THREADS if name == "threads" else 2**48
+        if type(size) is int and not (name != "length") <= size <= most:
+            raise ValueError(f"{name!r} is out of range: {reprlib.repr(size)}")
+    if bucket.dtype not in DTYPES:
+        raise ValueError(f"'dtype' must be float32 or float64, not {reprlib.repr(bucket.dtype)}")
     if bucket.c_in % bucket.groups or bucket.c_out % (bucket.groups * bucket.interleave):
-        raise ValueError(f"the channels of {shape} do not divide into its groups")
+        raise ValueError("the channels do not divide into the groups")
     return bucket
 
 
-def _timing(values: list[Any]) -> Timing:
-    timing = Timing(*values)
-    if not (0 < timing[0] < 1e18 and 0 < timing[1] < 1e18 and abs(timing[2]) + abs(timing[3]) < 50):
-        raise ValueError(f"{values} are not times")
-    return timing
+def _timing(name: str, values: Any) -> Timing:
+    match values:
+        case [int() | float(), int() | float(), int() | float(), int() | float(), bool()]:
+            timing = Timing(*values)
+            times_fit = 1 <= timing.prepared_ns < 1e18 and 1 <= timing.one_shot_ns < 1e18
+            if times_fit and abs(timing.prepared_error) < 50 and abs(timing.one_shot_error) < 50:
+                return timing
+    raise ValueError(
+        f"{name!r} needs two times, two errors and true or false, not {reprlib.repr(values)}"
+    )
 
 
-def _parse(document: dict[str, Any]) -> Table:
-    table = Table(Machine(**document["machine"]), document["kernels"])
-    if list(map(type, (*table.machine, table.kernels))) != [str, str, bool, int, int]:
-        raise TypeError("its machine or kernel version has the wrong type")
-    for dtype, candidates in document["model"].items():
-        table.model[dtype] = {name: list(values) for name, values in candidates.items()}
-        if not all(0 <= value < 1e9 for values in candidates.values() for value in values):
-            raise ValueError("a coefficient is out of range")
-    for entry in document["entries"]:
-        timings = {name: _timing(values) for name, values in entry["times"].items()}
-        if not timings:
-            raise ValueError(f"{entry['bucket']} has no times")
-        table.entries[_bucket(entry["bucket"])] = Entry(timings, entry["own"] is True)
+def _entry(entry: Any) -> Entry:
+    timings = {name: _timing(name, values) for name, values in _field(entry, "times", dict).items()}
+    if not timings:
+        raise ValueError("'times' is empty")
+    return Entry(timings, _field(entry, "own", bool))
+
+
+def _parse(document: Any) -> Table:
+    version = _field(document, "format", int)
+    if version > FORMAT:
+        raise TableError(f"it has format {version}, from a newer autoconv")
+    if version < 1:
+        raise ValueError(f"there is no format {version}")
+    table = Table(_record(document, "machine", Machine), _field(document, "kernels", int))
+    table.model = _field(document, "model", dict)
+    for dtype in table.model:
+        for name in _field(table.model, dtype, dict):
+            values = _field(table.model[dtype], name, list)
+            if not all(type(value) in (int, float) and 1e-9 < value < 1e9 for value in values):
+                raise ValueError(f"the model of {name!r} must hold positive numbers below 1e9")
+    for number, entry in enumerate(_field(document, "entries", list), 1):
+        try:
+            table.entries[_bucket(entry)] = _entry(entry)
+        except ValueError as error:
+            raise ValueError(f"entry {number}: {error}") from None
     return table
 
 
@@ -125,20 +174,15 @@ def load(path: Path) -> Table:
     """Read a table, or raise TableError."""
     try:
         if not path.is_file():
-            raise TableError("there is no such file")
+            raise TableError("it is not a file" if path.exists() else "there is no such file")
         if path.stat().st_size > LARGEST_FILE:
             raise TableError(f"it is larger than the limit of {LARGEST_FILE >> 20} MiB")
-        document = json.loads(path.read_bytes())
-        if document["format"] > FORMAT:
-            raise TableError(f"it has format {document['format']}, from a newer autoconv")
-        return _parse(document)
+        return _parse(json.loads(path.read_bytes()))
     except TableError:
         raise
     except OSError as error:
         raise TableError(f"it cannot be read ({error.strerror})") from error
-    except KeyError as error:
-        raise TableError(f"it is damaged (the field {error} is missing)") from error
-    except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+    except (ValueError, RecursionError) as error:
         raise TableError(f"it is damaged ({error})") from error
 
 
@@ -168,7 +212,7 @@ def save(table: Table, path: Path) -> None:
         compact({"bucket": bucket._asdict(), "own": entry.own, "times": entry.timings})
         for bucket, entry in table.entries.items()
     ]
-    model = [f'"{dtype}": {compact(candidates)}' for dtype, candidates in table.model.items()]
+    model = [f"{compact(dtype)}: {compact(fitted)}" for dtype, fitted in table.model.items()]
     fields = [
         f'"format": {FORMAT}',
         f'"kernels": {table.kernels}',
@@ -178,5 +222,5 @@ def save(table: Table, path: Path) -> None:
     ]
     content = f"{{{block(fields)}}}\n".encode()
     if len(content) > LARGEST_FILE:
-        raise TableError(f"it would be larger than the limit of {LARGEST_FILE >> 20} MiB")
-    write_atomically(path, content)
+        raise TableError(f"the table would be larger than the limit of {LARGEST_FILE >> 20} MiB")
+    write_atomically(path, content, durable=True)
