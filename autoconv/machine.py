@@ -78,7 +78,7 @@ def cpu_model() -> str:
 
 def _read(path: str | Path) -> str:
     try:
-        return Path(path).read_text().strip()
+        return Path(path).read_text(errors="replace").strip()
     except OSError:
         return ""
 
@@ -92,12 +92,18 @@ def l2_bytes() -> int:
 
 def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: str = "/proc/self/cgroup") -> float:
     """The CPUs' worth of time that control groups allow this process; infinite if unlimited."""
-    limits = [f"{_read(root / 'cpu/cpu.cfs_quota_us')} {_read(root / 'cpu/cpu.cfs_period_us')}"]
-    own = [line[3:] for line in _read(membership).splitlines() if line.startswith("0::")]
-    group = Path(own[0].lstrip("/") if own else "")
-    limits += [_read(root / level / "cpu.max") for level in (group, *group.parents)]
-    pairs = [limit.split() for limit in limits]
-    quotas = [int(pair[0]) / int(pair[1]) for pair in pairs if pair and pair[0].isdigit()]
+    limits = []
+    for line in ["0::/", "1:cpu:/", *_read(membership).splitlines()]:
+        controllers, _, name = line.partition(":")[2].partition(":")
+        group = Path(name.lstrip("/"))
+        for level in (group, *group.parents):
+            if not controllers:  # version 2
+                limits.append(_read(root / level / "cpu.max").split())
+            elif "cpu" in controllers.split(","):
+                files = "cpu.cfs_quota_us", "cpu.cfs_period_us"
+                limits.append([_read(root / "cpu" / level / file) for file in files])
+    pairs = [pair for pair in limits if len(pair) == 2 and all(map(str.isdecimal, pair))]
+    quotas = [int(quota) / int(period) for quota, period in pairs]
     return min(quotas, default=math.inf)
 
 

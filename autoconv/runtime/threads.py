@@ -4,6 +4,7 @@ import ctypes
 import operator
 import os
 import threading
+import warnings
 
 import numpy as np
 
@@ -22,6 +23,8 @@ def _default_count() -> int:
         outermost = os.environ.get(name, "").split(",")[0].strip()  # OpenMP allows a nested list
         if outermost.isdecimal() and int(outermost) > 0:
             return min(int(outermost), MOST_THREADS)
+        if outermost and name == "AUTOCONV_NUM_THREADS":
+            warnings.warn(f"{name} must be a positive integer, not {outermost!r}", stacklevel=1)
     return min(machine.usable_cpus(), MOST_THREADS)
 
 
