@@ -1,6 +1,7 @@
 """The `autoconv` command."""
 
 import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from .runtime.files import PARTIAL_PREFIX
 from .runtime.threads import get_num_threads
 from .table import storage
 from .tuning import reports
-from .tuning.shapes import layer_of
+from .tuning.shapes import OPTIONS, layer_of
 
 app = typer.Typer(
     help="Fast 1-D convolution, tuned to this machine.",
@@ -32,6 +33,7 @@ Dilation = Annotated[int, typer.Option(help="Dilation of the shape.")]
 Groups = Annotated[int, typer.Option(help="Groups of the shape.")]
 Dtype = Annotated[str, typer.Option(help="NumPy dtype of the arrays.")]
 Transposed = Annotated[bool, typer.Option("--transposed", help="It is a transposed convolution.")]
+OutputPadding = Annotated[int, typer.Option(help="Of a transposed shape.")]
 Prepared = Annotated[bool, typer.Option("--prepared", help="Leave out the time to pack weights.")]
 
 
@@ -64,15 +66,19 @@ def _shape(text: str) -> list[int]:
     return sizes
 
 
-def _options(padding: str, **others: Any) -> dict[str, Any]:
-    widths = (
-        padding if padding.isalpha() else _numbers("--padding", padding, "a number or LEFT,RIGHT")
-    )
-    return others | {"padding": widths}
+def _options(context: typer.Context) -> dict[str, Any]:
+    """The options of a shape that differ from their defaults."""
+    defaults = {option.name: option.default for option in context.command.params}
+    given = {name: context.params[name] for name in OPTIONS}
+    given = {name: value for name, value in given.items() if value != defaults[name]}
+    if "padding" in given and not given["padding"].isalpha():
+        given["padding"] = _numbers("--padding", given["padding"], "a number or LEFT,RIGHT")
+    return given
 
 
 @app.command()
 def tune(
+    context: typer.Context,
     command: Annotated[
         list[str] | None, typer.Argument(help="After --, a program whose calls are to be tuned.")
     ] = None,
@@ -90,19 +96,13 @@ def tune(
     groups: Groups = 1,
     dtype: Dtype = "float32",
     transposed: Transposed = False,
+    output_padding: OutputPadding = 0,
 ) -> None:
     """Time every strategy on this machine, and store the table."""
     with _plain_errors():
-        options = _options(
-            padding,
-            stride=stride,
-            dilation=dilation,
-            groups=groups,
-            dtype=dtype,
-            transposed=transposed,
-        )
-        defaults = {"padding": [0], "dtype": "float32", "transposed": False}
-        given = {name: value for name, value in options.items() if value != defaults.get(name, 1)}
+        if budget is not None and budget > 0:  # starting up has used some of it
+            budget = max(budget - time.thread_time(), 1e-3)
+        given = _options(context)
         shapes = [_shape(text) for text in shape or ()]
         try:
             result = tuning.tune(
@@ -111,8 +111,7 @@ def tune(
         except KeyboardInterrupt:
             _warn("Stopped. What was measured is kept, and the next run goes on from there.")
             raise typer.Exit(130) from None
-    for line in str(result).splitlines():
-        typer.echo(reports.plain(line))
+    typer.echo(result)
 
 
 @app.command()
@@ -140,11 +139,9 @@ def show(
         sizes = None if shape is None else _shape(shape)
         rows = reports.select(shown.table, prepared, sizes, dtype, strategy)
         if plot:
-            _draw(
-                rows,
-                f"Fastest strategy on {shown.table.machine.cpu}, {shown.table.machine.isa}",
-                plot,
-            )
+            measured_on = shown.table.machine
+            title = f"Fastest strategy on {measured_on.cpu}, {measured_on.isa}"
+            _draw(rows, f"{title} ({reports.timed(prepared)})", plot)
         if as_json:
             typer.echo(json.dumps(reports.as_json(shown, rows, prepared), indent=1))
         elif not plot:
@@ -152,9 +149,7 @@ def show(
             console = Console(markup=False, highlight=False, emoji=False)
             if not console.is_terminal:
                 console.width = 120
-            reports.print_table(
-                console, shown, rows, prepared, not filtered, everything or filtered
-            )
+            reports.print_table(console, shown, rows, prepared, not filtered, everything)
 
 
 def _draw(rows: list[reports.Row], title: str, path: Path) -> None:
@@ -164,12 +159,15 @@ def _draw(rows: list[reports.Row], title: str, path: Path) -> None:
         raise ValueError("--plot needs matplotlib, which the extra `plot` installs") from None
     if not rows:
         raise ValueError("no bucket passes the filters, so there is nothing to plot")
+    if not path.suffix:
+        raise ValueError(f"--plot needs a name with a type, such as {path}.png")
     draw(rows, title, path)
     _warn(f"Wrote {path}")
 
 
 @app.command()
 def explain(
+    context: typer.Context,
     sizes: Annotated[str | None, typer.Argument(metavar=SIZES, help="The problem.")] = None,
     shape: Annotated[str | None, typer.Option(metavar=SIZES, help="The same, as for tune.")] = None,
     stride: Stride = 1,
@@ -178,21 +176,14 @@ def explain(
     groups: Groups = 1,
     dtype: Dtype = "float32",
     transposed: Transposed = False,
+    output_padding: OutputPadding = 0,
     prepared: Prepared = False,
 ) -> None:
     """Say which strategy a problem would get, and why."""
     with _plain_errors():
         if (sizes is None) == (shape is None):
             raise ValueError(f"give one shape, as in `autoconv explain 1,80,384,3000,3` ({SIZES})")
-        options = _options(
-            padding,
-            stride=stride,
-            dilation=dilation,
-            groups=groups,
-            dtype=dtype,
-            transposed=transposed,
-        )
-        described = layer_of(_shape(sizes or shape or ""), **options, prepared=prepared)
+        described = layer_of(_shape(sizes or shape or ""), **_options(context), prepared=prepared)
         with suppress(storage.TableError):
             for warning in reports.find().warnings:
                 _warn(warning)
@@ -203,17 +194,17 @@ def explain(
 def clear() -> None:
     """Remove the stored tables and compiled kernels, and nothing else."""
     with _plain_errors():
-        tables, kernels = (
-            storage.stored_paths(),
-            list(code_cache.folder().glob(f"*{code_cache.SUFFIX}")),
-        )
         folders = machine.cache_dir(), code_cache.folder()
-        partial = [path for folder in folders for path in folder.glob(f"{PARTIAL_PREFIX}*")]
-        for path in (*tables, *kernels, *partial):
-            if not path.is_dir():
-                path.unlink(missing_ok=True)
+        tables, kernels = _remove(storage.stored_paths()), _remove(code_cache.stored_paths())
+        _remove([path for folder in folders for path in folder.glob(f"{PARTIAL_PREFIX}*")])
         with suppress(OSError):  # unless it holds someone else's files
             code_cache.folder().rmdir()
-    typer.echo(
-        reports.plain(f"Removed {len(tables)} tables and {len(kernels)} kernels from {folders[0]}.")
-    )
+    removed = f"{reports.counted(tables, 'table')} and {reports.counted(kernels, 'compiled file')}"
+    typer.echo(reports.plain(f"Removed {removed} from {folders[0]}."))
+
+
+def _remove(paths: list[Path]) -> int:
+    files = [path for path in paths if not path.is_dir()]
+    for path in files:
+        path.unlink(missing_ok=True)
+    return len(files)

@@ -48,16 +48,22 @@ class Explanation:
             ratio = self.seconds[name] / self.seconds[self.strategy]
             lines.append(f"  {name:12} {duration(self.seconds[name]):>9} {ratio:9.2f}x")
         lines.append("")
-        if not self.evidence:
-            lines.append("They rest on operation counts alone: run `autoconv tune`.")
+        first = self.candidates[0]
+        if self.seconds[first] > min(self.seconds.values()):
+            lines.append(
+                f"Those ahead of {first} lost at the nearest entries, or need more threads."
+            )
+        if len(self.candidates) == 1:
+            lines.append("No other strategy takes this dtype.")
+        elif not self.evidence:
+            lines.append("The times rest on operation counts alone: run `autoconv tune`.")
         elif self.evidence[0] == (self.bucket, True, 1.0):
             lines.append("This very problem was measured on this machine.")
         else:
-            lines.append("They are operation counts, corrected mostly by these entries:")
+            lines.append("The times are operation counts, corrected mostly by these entries:")
             for bucket, here, share in self.evidence[:EVIDENCE_SHOWN]:
-                lines.append(
-                    f"  {share:4.0%}  {'measured here' if here else 'reference    '}  {bucket}"
-                )
+                source = "measured here" if here else "reference"
+                lines.append(f"  {share:4.0%}  {source:13}  {bucket}")
             if not any(evidence.measured_here for evidence in self.evidence):
                 lines.append("None was measured on this machine: `autoconv tune` does that.")
         return "\n".join(lines)
@@ -65,15 +71,11 @@ class Explanation:
 
 def explain_layer(layer: Layer, shape: Shape, dtype: np.dtype, threads: int) -> Explanation:
     whole = layer.problem(shape, dtype)
-    p, settings = (
-        deciding_problem(layer, whole),
-        dispatch.Settings(threads, layer.prepared, layer.strategy),
-    )
     check_strategy(layer, whole)
-    times, free_choice = (
-        dispatch.expected_times(p, settings),
-        dispatch.choose(p, settings._replace(strategy=None)),
-    )
+    p = deciding_problem(layer, whole)
+    settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
+    times = dispatch.expected_times(p, settings)
+    free_choice = dispatch.choose(p, settings._replace(strategy=None))
     names = sorted(times, key=lambda name: (name != free_choice.name, times[name]))
     return Explanation(
         dispatch.choose(p, settings).name,
@@ -81,7 +83,7 @@ def explain_layer(layer: Layer, shape: Shape, dtype: np.dtype, threads: int) -> 
         {name: times[name] * 1e-9 for name in names},
         Bucket.of(p, threads),
         layer.prepared,
-        dispatch.predictor().evidence(p, threads),
+        dispatch.predictor().evidence(p, threads) if len(names) > 1 else [],
     )
 
 

@@ -2,33 +2,41 @@
 
 import fcntl
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
 from .. import machine
-from ..runtime.files import make_folder
+from ..runtime.files import PARTIAL_PREFIX, make_folder
 from ..table import storage
 from ..table.buckets import Bucket
-from ..table.storage import Entry, Machine, Table, TableError
+from ..table.storage import Entry, Table, TableError
 from .fitting import refit
 
 
 @contextmanager
 def _locked() -> Iterator[None]:
     """The lock is on the folder, so it leaves no file, and a killed holder lets go."""
-    make_folder(machine.cache_dir())
-    descriptor = os.open(machine.cache_dir(), os.O_RDONLY)
+    folder = machine.cache_dir()
     try:
-        with suppress(OSError):  # some network file systems have none; renames are still whole
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+        make_folder(folder)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            with suppress(OSError):  # some network file systems have none; renames are still whole
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise type(error)(
+            f"cannot write the table in {folder}: {error.strerror}. "
+            "AUTOCONV_CACHE_DIR chooses another folder."
+        ) from error
 
 
 def _current(notes: list[str]) -> Table:
-    """The table to add to. One that is good but not ours is kept under another name."""
+    """The table to add to. One that cannot be used is kept under another name."""
     path = storage.local_path()
     if not path.exists():
         return Table()
@@ -45,24 +53,30 @@ def _current(notes: list[str]) -> Table:
     return Table()
 
 
-def add(entries: dict[Bucket, Entry], notes: list[str]) -> Table:
-    """Merge entries into the stored table, and return all of it."""
+def start(notes: list[str]) -> Table:
+    """The table so far. Fails now, rather than minutes later, if it cannot be added to."""
+    with _locked(), tempfile.TemporaryFile(prefix=PARTIAL_PREFIX, dir=machine.cache_dir()) as probe:
+        os.write(probe.fileno(), b"room")
+        return _current(notes)
+
+
+def add(entries: dict[Bucket, Entry], reference: Table, notes: list[str]) -> None:
+    """Merge entries into the stored table."""
     with _locked():
         table = _current(notes)
         for bucket, entry in entries.items():
             own = entry.own or (bucket in table.entries and table.entries[bucket].own)
             table.entries[bucket] = Entry(dict(entry.timings), own)
-        refit(table, storage.reference())
+        refit(table, reference)
         storage.save(table, storage.local_path())
-    return table
 
 
 def outdated_own_buckets() -> list[Bucket]:
     """The user's own shapes in this machine's stale tables."""
     buckets = []
-    for path in storage.stored_paths():
+    for path in sorted(set(storage.stored_paths()) - {storage.local_path()}):
         with suppress(TableError):
             table = storage.load(path)
-            if table.machine[:2] == Machine.current()[:2] and table.outdated():
+            if table.outdated() and not table.is_foreign():
                 buckets += [bucket for bucket, entry in table.entries.items() if entry.own]
     return buckets

@@ -19,6 +19,7 @@ def _area(margin: float) -> float:
 
 def draw(rows: list[Row], title: str, path: Path) -> None:
     colours = dict(zip(available_strategies(), COLOURS * 2, strict=False))
+    rows = sorted(rows, key=lambda row: -(row.margin or 1))  # small dots on top
     buckets = [row.bucket for row in rows]
     taps = [split(b.kernel, b.stride, b.dilation).taps for b in buckets]
     channels = [2 / (1 / b.c_in + 1 / b.c_out) / b.groups for b in buckets]
@@ -45,15 +46,9 @@ def draw(rows: list[Row], title: str, path: Path) -> None:
     def dot(colour: str, margin: float, label: str) -> Line2D:
         return Line2D([], [], ls="", marker="o", ms=_area(margin) ** 0.5, color=colour, label=label)
 
-    winners = [
-        dot(c, 2, name) for name, c in colours.items() if any(r.family == name for r in rows)
-    ]
+    families = {row.family for row in rows}
+    winners = [dot(colour, 2, name) for name, colour in colours.items() if name in families]
     margins = [dot("#555555", margin, f"{margin}x") for margin in (1, 1.5, 2, 4, 8)]
     figure.legend(handles=winners, title="winner", loc="outside right upper", frameon=False)
-    figure.legend(
-        handles=margins,
-        title="lead over the\nnext strategy",
-        loc="outside right lower",
-        frameon=False,
-    )
+    figure.legend(handles=margins, title="its lead", loc="outside right lower", frameon=False)
     figure.savefig(path, dpi=110)

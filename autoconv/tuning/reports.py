@@ -13,6 +13,7 @@ from rich.table import Table as Grid
 
 from ..explanation import duration
 from ..runtime import code_cache
+from ..strategies import STRATEGIES
 from ..table import storage
 from ..table.buckets import Bucket
 from ..table.storage import Entry, Table, TableError
@@ -40,7 +41,7 @@ class Row(NamedTuple):
     def of(cls, bucket: Bucket, entry: Entry, prepared: bool) -> "Row":
         times = {name: timing[not prepared] for name, timing in entry.timings.items()}
         winner, *others = sorted(times, key=times.__getitem__)
-        row = cls(bucket, entry.own, winner, times[winner] * 1e-9, None, None, False)
+        row = cls(bucket, entry.own, winner, times[winner] / 1e9, None, None, False)
         for name in others:
             if name.partition(":")[0] != row.family:
                 margin, estimated = times[name] / times[winner], bool(entry.timings[name].estimated)
@@ -57,29 +58,33 @@ class Shown(NamedTuple):
     warnings: list[str]
 
 
+def _status(table: Table, path: Path) -> str:
+    if path.resolve() == storage.reference_path().resolve():
+        return "reference table; `autoconv tune` measures this machine"
+    reason = table.outdated()
+    if reason is None and path.resolve() == storage.local_path().resolve():
+        return "measured on this machine, and in use"
+    return f"{reason or 'a copy'}; not in use"
+
+
 def find(path: Path | None = None) -> Shown:
     """The table at `path`; or this machine's, else a stale one, else the reference."""
-    warnings, usable = [], []
-    if exposed := code_cache.exposed_part(code_cache.folder().resolve()):
-        warnings.append(
-            f"Kernels are compiled anew in each process: others can write to {exposed}."
-        )
+    warnings = [] if path else code_cache.warnings()
     for candidate in [path] if path else [*storage.stored_paths(), storage.reference_path()]:
         try:
-            usable.append((storage.load(candidate), candidate))
+            table = storage.load(candidate)
         except TableError as error:
             warnings.append(f"Cannot use {candidate}: {error}.")
-    for table, candidate in usable:
-        reason = table.outdated()
-        if candidate == storage.reference_path():
-            return Shown(
-                table, candidate, "reference table; `autoconv tune` measures this machine", warnings
-            )
-        if candidate == storage.local_path() and not reason:
-            return Shown(table, candidate, "measured on this machine, and in use", warnings)
-        if path or table.machine[:2] == storage.Machine.current()[:2]:
-            return Shown(table, candidate, f"{reason or 'a copy'}; not in use", warnings)
-        warnings.append(f"Not using {candidate}: {reason}.")
+            continue
+        if table.is_foreign() and candidate not in (path, storage.reference_path()):
+            warnings.append(f"Not using {candidate}: {table.outdated()}.")
+            continue
+        names = {name for entry in table.entries.values() for name in entry.timings}
+        if unknown := sorted(names - STRATEGIES.keys()):
+            warnings.append(f"Unknown strategies are never chosen: {', '.join(unknown)}.")
+        if table.outdated() and not table.is_foreign():
+            warnings.append(f"Not using {candidate}: {table.outdated()}. Run `autoconv tune`.")
+        return Shown(table, candidate, _status(table, candidate), warnings)
     raise TableError(" ".join(warnings))
 
 
@@ -102,7 +107,10 @@ def select(
 
     def distance(row: Row) -> float:
         pairs = zip(row.bucket[:5], shape, strict=True)
-        return sum(math.log(max(a, 1) / b) ** 2 for a, b in pairs)
+        ratios = [max(a, 1) / b for a, b in pairs]
+        if set(ratios) != {1}:  # options make it another problem, unless the sizes are the same
+            ratios += row.bucket.options().values()
+        return sum(math.log(ratio) ** 2 for ratio in ratios)
 
     return sorted(rows, key=distance)[:NEAREST]
 
@@ -110,7 +118,7 @@ def select(
 def as_json(shown: Shown, rows: list[Row], prepared: bool) -> dict[str, Any]:
     def entry(row: Row) -> dict[str, Any]:
         timings = shown.table.entries[row.bucket].timings
-        seconds = {name: timing[not prepared] * 1e-9 for name, timing in timings.items()}
+        seconds = {name: timing[not prepared] / 1e9 for name, timing in timings.items()}
         return row._asdict() | {"bucket": row.bucket._asdict(), "candidates": seconds}
 
     return {
@@ -128,13 +136,21 @@ def plain(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def timed(prepared: bool) -> str:
+    return "prepared weights" if prepared else "conv1d, packing included"
+
+
 def _grid(*columns: str) -> Grid:
     """A column whose title ends in a space is set flush right."""
     grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for title in columns:
-        grid.add_column(
-            title.strip(), justify="right" if title.endswith(" ") else "left", overflow="fold"
-        )
+        grid.add_column(title.strip(), overflow="fold")
+        if title.endswith(" "):
+            grid.columns[-1].justify = "right"
     return grid
 
 
@@ -171,17 +187,16 @@ def print_table(
 ) -> None:
     machine = shown.table.machine
     isa = machine.isa + " (forced)" * machine.forced_isa
-    timed = "prepared weights" if prepared else "conv1d, packing included"
     for line in (
         f"Table:   {shown.path}",
         f"Status:  {shown.status}",
         f"Machine: {machine.cpu}, {isa}, {machine.l2_bytes >> 10} KiB of level 2 cache",
-        f"Buckets: {len(rows)} of {len(shown.table.entries)}; times are for {timed}",
+        f"Buckets: {len(rows)} of {len(shown.table.entries)}; times are for {timed(prepared)}",
     ):
         console.print(plain(line), soft_wrap=True)
     if summary and rows:
         console.print("", _summary(rows))
-    listed = rows if everything else rows[:SAMPLE]
+    listed = rows[:SAMPLE] if summary and not everything else rows
     if listed:
         console.print("", _listing(listed))
         console.print("s stride, d dilation, g groups, i transposed phases, * yours, ~ estimate")
