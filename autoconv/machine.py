@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
+from llvmlite import binding
 
 
 class Isa(NamedTuple):
@@ -45,8 +46,6 @@ ISAS = {
 @cache
 def runnable_isas() -> tuple[str, ...]:
     """The instruction sets that this CPU runs, widest first."""
-    from llvmlite import binding
-
     architecture = binding.get_process_triple().split("-")[0].replace("arm64", "aarch64")
     present = binding.get_host_cpu_features()
     return tuple(
@@ -71,8 +70,6 @@ def isa() -> Isa:
 @cache
 def cpu_model() -> str:
     """LLVM's name for the CPU's microarchitecture, such as "znver3"."""
-    from llvmlite import binding
-
     return str(binding.get_host_cpu_name())
 
 

@@ -2,9 +2,14 @@
 
 import ctypes
 import os
+import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
+
+from llvmlite import binding
 
 from .. import machine
 from . import code_cache
@@ -25,10 +30,25 @@ def immortal(value: Any) -> Any:
     return value
 
 
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back for a short while: a package whose import was cut short stays broken."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    held: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
+
+
 @cache
 def _engine() -> Any:
-    from llvmlite import binding
-
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     host = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
@@ -38,14 +58,13 @@ def _engine() -> Any:
 
 
 def _link(name: str, itemsize: int, variant: tuple[Any, ...], symbol: str) -> int:
-    from llvmlite import binding
-
     stored = code_cache.load(symbol)
     if stored is None:
-        from .compiler import compile_kernel
+        with uninterrupted():
+            from .compiler import compile_kernel
 
-        stored = compile_kernel(name, variant, itemsize, machine.isa(), symbol)
-        code_cache.store(symbol, *stored)
+            stored = compile_kernel(name, variant, itemsize, machine.isa(), symbol)
+            code_cache.store(symbol, *stored)
     code, needs = stored
     for needed in needs:
         if needed.startswith(_PREFIX):
