@@ -41,6 +41,22 @@ def test_awkward_data_across_blocks_and_threads(shape, options, dtype):
     make(shape, dtype, data="mixed", bias=False, **options).check_all()
 
 
+@pytest.mark.parametrize("octaves", [5, 7, 9, 11])
+@pytest.mark.parametrize("kind", ["noise", "chirp", "tone", "constant"])
+def test_quiet_stretch_in_a_signal_that_matches_its_filter(kind, octaves, rng):
+    """Matched, the outputs are as large as peak * sum|w|, and so is a transform's error."""
+    k = np.arange(700)
+    w = {
+        "noise": rng.standard_normal(len(k)),
+        "chirp": np.cos(np.pi * k * k / (2 * len(k))),
+        "tone": np.cos(2 * np.pi * k / 20),
+        "constant": np.ones(len(k)),
+    }[kind]
+    x = np.resize(np.sign(w), 9000)
+    x[4000:5200] = rng.choice([-1.01, 1.01], 1200) * 2.0**-octaves
+    Case(np.float32([x]), np.float32([[w]])).check_all()
+
+
 @pytest.mark.parametrize("value", [1e12, np.nan, -np.inf])
 @pytest.mark.parametrize("options", [{}, {"stride": 2}, TRANSPOSED | {"stride": 2}], ids=shape_id)
 def test_one_bad_sample_at_every_place_in_a_tile(value, options, dtype):

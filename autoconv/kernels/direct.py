@@ -1,10 +1,20 @@
 """Direct convolution with vectors along time: pack a panel of input, then multiply."""
 
 from ..problem import Problem
+from .guard import peak_of
 from .language import as_bytes, ceil_div, kernel, lesser, step
 from .layouts import CELL, DirectJob, Operands, Reals, Triple
 from .lines import read, write
 from .tile import multiply
+
+
+@kernel
+def all_zero(lines: Reals, sizes: Triple) -> int:
+    count, line_step, length = sizes
+    line = 0
+    while line < count and not peak_of(lines + line * line_step, length):
+        line += 1
+    return line == count
 
 
 @kernel
@@ -41,6 +51,9 @@ def block(
                 (lesser(job.phases, taps), job.line_step, p.dilation),
                 (width + halo, start * p.stride + k * p.dilation, p.stride),
             )
+            lines = channels * job.phases
+            if job.skips_zeros and k and all_zero(panel, (lines, job.line_step, width + halo)):
+                continue
             for g in range(group_count):
                 o = channel + g * p.c_out
                 multiply(

@@ -6,9 +6,9 @@ absolute values, which order as the values do and put Inf and then NaN above the
 """
 
 from ..problem import Problem
-from .language import as_bytes, inline, kernel, lesser
+from .language import as_bytes, greater, inline, kernel, lanes, lesser
 from .layouts import CELL, Operands, Reals
-from .vectors import Int, Pointer, Variable, Vec, repeat, target, when
+from .vectors import I1, I64, Int, Pointer, Variable, Vec, call, repeat, target, when
 
 
 def _mantissa_bits() -> int:
@@ -26,10 +26,30 @@ def magnitude(number: Vec) -> Int:
 
 
 @inline
+def of_magnitude(size: Int) -> Vec:
+    return Vec(target.builder.bitcast(target.builder.trunc(size.value, target.bits), target.real))
+
+
+@inline
 def quiet_below(peak: Int, octaves: Int) -> Int:
     """The size under which a sample is quiet beside `peak`. Zero always is, unless all are zero."""
     threshold = peak - octaves * 2 ** _mantissa_bits()
     return (threshold > 0).choose(threshold, peak.at_most(1))
+
+
+@inline
+def octaves_between(small: Int, large: Int) -> Int:
+    """At most log2(large / (small * sqrt(2)))."""
+    return (large - small - 5 * 2 ** (_mantissa_bits() - 3)) >> _mantissa_bits()
+
+
+@inline
+def norm_of(line: Pointer, count: Int) -> Vec:
+    """The sum of absolute values."""
+    total = Variable(Vec.constant(0))
+    for i in repeat(0, count, target.lanes):
+        total.add(abs((line + i).load_first((count - i).at_most(target.lanes))))
+    return total.get().fold(Vec.__add__)
 
 
 @inline
@@ -65,6 +85,43 @@ def raise_peaks(
         (peaks + i).store(peak.get())
 
 
+@inline
+def _loud_lanes(place: Pointer, threshold: Int) -> Int:
+    return place.load().reaching(threshold)
+
+
+@inline
+def _lowest_bit(bits: Int) -> Int:
+    return Int(call("llvm.cttz.i64", I64, bits.value, I1(0)))
+
+
+@inline
+def _highest_bit(bits: Int) -> Int:
+    return Int(call("llvm.ctlz.i64", I64, bits.value, I1(0))) * -1 + 63
+
+
+@kernel
+def first_loud(peaks: Reals, start: int, stop: int, threshold: int) -> int:
+    """The first sample from `start` that is not quiet, or `stop`. It reads whole vectors."""
+    for i in range(start, stop, lanes()):
+        loud = _loud_lanes(peaks + i, threshold)
+        if loud:
+            return lesser(i + _lowest_bit(loud), stop)
+    return stop
+
+
+@kernel
+def last_loud(peaks: Reals, start: int, stop: int, threshold: int) -> int:
+    """The last sample before `stop` that is not quiet, or `start - 1`."""
+    while stop > start:
+        first = greater(stop - lanes(), start)
+        loud = _loud_lanes(peaks + first, threshold) & (1 << stop - first) - 1
+        if loud:
+            return first + _highest_bit(loud)
+        stop = first
+    return start - 1
+
+
 @kernel
 def first_at_risk(peaks: Reals, start: int, stop: int, taps: int, threshold: int) -> int:
     """The first output from `start` that reads only quiet samples, or `stop`.
@@ -73,10 +130,10 @@ def first_at_risk(peaks: Reals, start: int, stop: int, taps: int, threshold: int
     """
     while start < stop:
         sample = start + taps - 1
-        while magnitude(peaks[sample]) < threshold:
-            if sample == start:
+        if magnitude(peaks[sample]) < threshold:
+            sample = last_loud(peaks, start, sample, threshold)
+            if sample < start:
                 return start
-            sample -= 1
         start = sample + 1
     return stop
 

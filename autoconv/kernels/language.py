@@ -138,8 +138,8 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def signature(arguments: tuple[Any, ...]) -> Any:
         result = numba_type(get_type_hints(function, include_extras=True)["return"])
-        whole = (types.Integer, types.Boolean)
-        return result(*(types.int64 if isinstance(kind, whole) else kind for kind in arguments))
+        integral = (types.Integer, types.Boolean)
+        return result(*(types.int64 if isinstance(kind, integral) else kind for kind in arguments))
 
     _declare(function, signature)
 
@@ -183,6 +183,11 @@ def ceil_div(a: Int, b: Int) -> Int:
 @inline
 def real(number: Int) -> Vec:
     return Vec(target.builder.sitofp(number.value, target.real))
+
+
+@inline
+def whole(number: Vec) -> Int:
+    return Int(target.builder.fptosi(number.value, I64))
 
 
 @inline

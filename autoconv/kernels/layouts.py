@@ -14,6 +14,10 @@ Triple = tuple[int, int, int]
 CELL = 16  # outputs that share one of the guard's marks
 REDO_CAPACITY = 128  # ranges that one FFT task may hold open
 RANGE = 4  # words that describe one
+ITEM, FIRST, COUNT, KIND = range(RANGE)
+ORDINARY, STRICT, SILENT = range(3)
+MOST_RELIEF = 16  # octaves
+MOST_TAPS = 2048  # that `direct` packs at a time
 MOST_BLOCKS = 4  # that it transforms together
 
 
@@ -35,7 +39,8 @@ class Operands(NamedTuple):
     w: Array
     bias: Array
     marks: Array  # (batch, groups, cells) bytes: the outputs that must be summed directly
-    limit: Array  # one number: samples from this size up could overflow a transform
+    limits: Array  # the size from which samples overflow a transform, then the relief
+    norms: Array  # (output channels, c_in): the sum of each pair's absolute weights
 
 
 class Launch(NamedTuple):
@@ -89,6 +94,7 @@ class DirectJob(NamedTuple):
     staged_at: int
     staged_step: int
     only_marked: int
+    skips_zeros: int  # which is right only if all weights are finite
 
 
 class DotJob(NamedTuple):

@@ -1,21 +1,34 @@
-"""Overlap-save with channels summed in the frequency domain, and its guard.
+"""Overlap-save with channels summed in the frequency domain.
 
-A task keeps a stack of ranges of outputs, at first its blocks. Where a range has a run of outputs
-at risk, that run goes on the stack: transformed again without its loud neighbours, it is held to
-its own peak. Silent runs need no transform, and short ones are marked to be summed directly.
+A task works through a stack of ranges of outputs: at first its blocks, then what `redo` adds.
 """
 
 from ..problem import Problem
 from .bilinear import times
 from .copy import copy_matrix
 from .fourier import forward, inverse, load_complex, store_complex
-from .guard import first_at_risk, infinity, magnitude, mark, peak_of, quiet_below, raise_peaks
+from .guard import magnitude, norm_of, octaves_between, peak_of, raise_peaks
 from .language import as_ints, ceil_div, greater, inline, kernel, lanes, lesser, real, step
-from .layouts import MOST_BLOCKS, RANGE, REDO_CAPACITY, FftJob, Ints, Operands, Reals
+from .layouts import (
+    COUNT,
+    FIRST,
+    ITEM,
+    KIND,
+    MOST_BLOCKS,
+    MOST_RELIEF,
+    ORDINARY,
+    RANGE,
+    SILENT,
+    STRICT,
+    FftJob,
+    Ints,
+    Operands,
+    Reals,
+)
 from .lines import read, write, zero
+from .redo import again, is_too_loud, screen
 from .vectors import Int, Pointer, either, repeat, target, when, zeros
 
-ITEM, FIRST, COUNT, SILENT = range(RANGE)
 SUM_BLOCK = 128
 
 
@@ -94,52 +107,6 @@ def transform_range(
 
 
 @kernel
-def screen(
-    p: Problem, job: FftJob, a: Operands, peaks: Reals, group: int, span: Ints, stack: Ints
-) -> int:
-    """Push or mark the runs of a range that its transform gets wrong. stack[0] is the height."""
-    split, apart = job.split, job.split.residues
-    item, first, count = span[ITEM], span[FIRST], span[COUNT]
-    peak, limit = peak_of(peaks, count + split.taps - 1), magnitude(a.limit.data[0])
-    threshold = quiet_below(peak, split.safe_octaves)
-    overflows = limit <= peak <= infinity()
-    if peak > infinity():
-        threshold = infinity() + 1  # the outputs that read a NaN rightly come out as NaN
-    elif overflows:
-        threshold = limit
-
-    marked = done = 0
-    while done < count:
-        start = first_at_risk(peaks, done, count, split.common_taps, threshold)
-        if overflows and start > done:
-            marked = mark(p, a, item, group, first + done * apart, first + (start - 1) * apart)
-        if start == count:
-            break
-        done = start + 1
-        while done < count and magnitude(peaks[done + split.common_taps - 1]) < threshold:
-            done += 1
-        stop = done - (split.taps - split.common_taps)  # a longer phase reads one sample further
-        silent = peak_of(peaks + start, stop - start + split.taps - 1) == 0
-        if (
-            stop > start
-            and stack[0] < REDO_CAPACITY
-            and (silent or stop - start > job.worth_transform)
-        ):
-            run = stack + 1 + stack[0] * RANGE
-            run[ITEM], run[FIRST], run[COUNT], run[SILENT] = (
-                item,
-                first + start * apart,
-                stop - start,
-                silent,
-            )
-            stack[0] += 1
-            start = stop
-        if start < done:
-            marked = mark(p, a, item, group, first + start * apart, first + (done - 1) * apart)
-    return marked
-
-
-@kernel
 def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previous: int) -> int:
     split, apart = job.split, job.spectrum_step
     residues, terms = lesser(split.residues, p.outputs), p.c_in * split.phases
@@ -150,7 +117,8 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
     channel, rows = group * p.c_out + row, lesser(job.rows, p.c_out - row)
     spectra, sums = lines + job.spectra_at, lines + job.sums_at
     taken = as_ints(lines + job.ranges_at)
-    stack = taken + MOST_BLOCKS * RANGE
+    relieved = taken + MOST_BLOCKS * RANGE
+    stack = relieved + MOST_BLOCKS
 
     stack[0] = marked = 0
     for block in range(first_block, lesser(first_block + job.together, all_blocks)):
@@ -158,7 +126,7 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
         item, start = divmod(rest, job.blocks)
         first = start * job.hop * split.residues + residue
         span = stack + 1 + stack[0] * RANGE
-        span[ITEM], span[FIRST], span[SILENT] = item, first, 0
+        span[ITEM], span[FIRST], span[KIND] = item, first, ORDINARY
         span[COUNT] = lesser(job.hop, ceil_div(p.outputs - first, split.residues))
         stack[0] += span[COUNT] > 0
 
@@ -169,8 +137,8 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
             span = taken + blocks * RANGE
             for word in range(RANGE):
                 span[word] = stack[1 + stack[0] * RANGE + word]
-            blocks += not span[SILENT]
-            for o in range(channel, channel + rows * span[SILENT]):
+            blocks += span[KIND] != SILENT
+            for o in range(channel, channel + rows * (span[KIND] == SILENT)):
                 copy_matrix(
                     lines, a.bias.data + o * step(a.bias, 0), (1, 0, 0), (span[COUNT], 1, 0)
                 )
@@ -178,8 +146,9 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
                 write(p, a.y, span[ITEM], lines, (1, 0, o), (1, 0, 0), columns)
 
         for b in range(blocks):
-            transform_range(p, job, a, lines, group, taken + b * RANGE, spectra + b * terms * apart)
-            marked |= screen(p, job, a, lines + job.peaks_at, group, taken + b * RANGE, stack)
+            span = taken + b * RANGE
+            transform_range(p, job, a, lines, group, span, spectra + b * terms * apart)
+            marked |= screen(p, job, a, lines + job.peaks_at, group, span, stack, relieved + b)
         for done in range(0, rows if blocks else 0, job.rows_together):
             count = lesser(job.rows_together, rows - done)
             w = a.w.data + group * step(a.w, 0) + (row + done) * job.row_step
@@ -188,8 +157,12 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
                 w, w_steps, spectra, (terms, apart, job.fourier.size), sums, count, blocks
             )
             for i in range(count * blocks):
-                o, span = channel + done + i // blocks, taken + i % blocks * RANGE
+                o, b = channel + done + i // blocks, i % blocks
+                span = taken + b * RANGE
                 inverse(job.fourier, lines, sums + i * apart, a.bias.data[o * step(a.bias, 0)])
+                if relieved[b] and is_too_loud(p, job, a, lines, o, relieved[b]):
+                    marked |= again(p, job, a, group, span, stack, (0, span[COUNT], STRICT))
+                    relieved[b] = 0
                 columns = span[COUNT], span[FIRST], split.residues
                 write(p, a.y, span[ITEM], lines + (split.taps - 1), (1, 0, o), (1, 0, 0), columns)
     return marked
@@ -199,11 +172,14 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
 def weights_task(
     p: Problem, job: FftJob, a: Operands, line: Reals, index: int, previous: int
 ) -> int:
-    """Transform the reversed taps of one channel pair from `x` into `y`. Returns their peak."""
-    split, size, peak = job.split, job.fourier.size, 0
+    """Transform the reversed taps of one channel pair from `x` into `y`, and put its norm in `w`.
+
+    Returns by how many octaves its relief falls short of the most.
+    """
+    split, size, pair = job.split, job.fourier.size, 2 * lanes()
     channel, c = divmod(index, p.c_in)
     group, row = divmod(channel, p.c_out)
-    tap_step, spectrum = step(a.x, 2), line + job.spectrum_step
+    tap_step, total, shortfall = step(a.x, 2), real(0), 0
     if previous < 0:
         copy_matrix(line, zero(), (1, 0, 0), (size, 1, 0))
     for phase in range(split.phases):
@@ -211,17 +187,16 @@ def weights_task(
         count = ceil_div(p.taps - phase, split.phases)
         line[0] = real(0)
         copy_matrix(line + (split.taps - 1), taps, (1, 0, 0), (count, -1, split.phases * tap_step))
-        peak = greater(peak, peak_of(line, split.taps))
         to = a.y.data + group * step(a.y, 0) + row * job.row_step
         to += (c * split.phases + phase) * job.term_step
-        if job.bin_step == 2 * lanes():
-            forward(job.fourier, line, to)
-        else:
-            forward(job.fourier, line, spectrum)
-            copy_matrix(
-                to,
-                spectrum,
-                (size // (2 * lanes()), job.bin_step, 2 * lanes()),
-                (2 * lanes(), 1, 1),
-            )
-    return peak
+        spectrum = to if job.bin_step == pair else line + job.spectrum_step
+        forward(job.fourier, line, spectrum)
+        if job.bin_step != pair:
+            copy_matrix(to, spectrum, (size // pair, job.bin_step, pair), (pair, 1, 1))
+        norm = norm_of(line, split.taps)
+        total += norm
+        if shortfall < MOST_RELIEF and magnitude(norm):
+            relief = octaves_between(peak_of(spectrum, size), magnitude(norm))
+            shortfall = greater(shortfall, MOST_RELIEF - relief)
+    a.w.data[index] = total
+    return lesser(shortfall, MOST_RELIEF)

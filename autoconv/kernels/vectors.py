@@ -158,6 +158,14 @@ class Vec:
         larger = target.builder.icmp_signed(">", self._bits(), other._bits())
         return Vec(target.builder.select(larger, self.value, other.value))
 
+    def reaching(self, size: Int) -> Int:
+        """A bit for each lane whose `magnitude` is at least `size`."""
+        limit = Vec(target.builder.trunc(size.value, target.bits)).spread()
+        lanes = target.builder.icmp_signed(">=", abs(self)._bits(), limit.value)
+        return Int(
+            target.builder.zext(target.builder.bitcast(lanes, ir.IntType(target.lanes)), I64)
+        )
+
     def magnitude(self) -> Int:
         """The bits of this one number's absolute value, which order as the values do."""
         bits = target.builder.bitcast(self.value, target.bits)

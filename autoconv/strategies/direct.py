@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import DirectJob
+from ..kernels.layouts import MOST_TAPS, DirectJob
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
@@ -22,7 +22,6 @@ L1_PANEL = 20 << 10  # bytes
 WIDEST = 8 << 10  # bytes of one row of outputs
 TURNED_WIDTH = 1 << 10  # the same, and the least groups a task, for channels-last arrays
 TURNED_GROUPS = 64
-MOST_TAPS = 2048  # packed at a time
 
 
 @lru_cache(1024)
@@ -67,7 +66,9 @@ def _block(p: Problem, room: int, wanted: int, turned: bool) -> tuple[int, int]:
     lanes, band = isa.lanes(itemsize), isa.tile_rows
     tile = isa.tile_columns(min(p.c_out, band)) * lanes
     narrowest = max(tile, 768 // itemsize if p.c_out > 2 * band else min(p.span // p.stride, 1024))
-    widest = (TURNED_WIDTH if turned and p.groups * max(p.c_in, p.c_out) > 4 else WIDEST) // itemsize
+    widest = (
+        TURNED_WIDTH if turned and p.groups * max(p.c_in, p.c_out) > 4 else WIDEST
+    ) // itemsize
     width = evenly(p.outputs, max(narrowest, min(room // (p.c_in * _phases(p)), widest)), tile)
 
     rows, signals = p.c_out, p.batch * p.groups
@@ -95,7 +96,9 @@ def _lines(p: Problem, room: int, width: int) -> tuple[int, int, int]:
     return taps, phases, shift
 
 
-def _launcher(p: Problem, threads: int, only_marked: bool, turned: bool) -> Callable[..., int]:
+def _launcher(
+    p: Problem, threads: int, only_marked: bool, finite: bool, turned: bool
+) -> Callable[..., int]:
     itemsize, cycles = p.dtype.itemsize, work_of(DIRECT, p).cycles
     wanted = tasks_wanted(cycles, threads)
     # A panel that many bands sweep may fill part of level 2; otherwise it should stay in level 1.
@@ -123,7 +126,7 @@ def _launcher(p: Problem, threads: int, only_marked: bool, turned: bool) -> Call
     job = DirectJob(
         *(items, groups, width, rows, *bands(p.c_out, itemsize), sum_block(p.terms)),
         *(channels, taps, phases, line_step, _offsets(channels, taps, phases, line_step, shift)),
-        *(scratch.take(groups * staged), staged_step if staged else 0, int(only_marked)),
+        *(scratch.take(groups * staged), staged_step, int(only_marked), int(finite)),
     )
     tasks *= ceil_div(p.batch, items)
     return launcher("direct.task", p, job, tasks, cycles, threads, scratch.size)
@@ -132,8 +135,11 @@ def _launcher(p: Problem, threads: int, only_marked: bool, turned: bool) -> Call
 class DirectPlan(PlainPlan):
     """Arrays in which time is not the contiguous axis are taken many channels at a time."""
 
-    def __init__(self, p: Problem, threads: int, only_marked: bool = False) -> None:
-        self.arguments, self.itemsize = (p, threads, only_marked), p.dtype.itemsize
+    def __init__(
+        self, p: Problem, threads: int, only_marked: bool = False, finite: bool = False
+    ) -> None:
+        """`finite` is a promise about the weights, which lets sums skip stretches of zeros."""
+        self.arguments, self.itemsize = (p, threads, only_marked, finite), p.dtype.itemsize
         super().__init__(p.dtype, _launcher(*self.arguments, turned=False))
 
     @cached_property

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import MOST_BLOCKS, RANGE, REDO_CAPACITY, FftJob, Fourier
+from ..kernels.layouts import MOST_BLOCKS, MOST_RELIEF, RANGE, REDO_CAPACITY, FftJob, Fourier
 from ..problem import Problem, ceil_div, split
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import aligned_empty, allocator
@@ -15,6 +15,7 @@ from .direct import evenly, tile_cycles
 from .guard import GuardedPlan, guarded_phases, transformable
 
 SAFE_OCTAVES = 6
+LARGEST = {size: float(np.finfo(f"f{size}").max) for size in (4, 8)}
 
 
 @lru_cache(16)
@@ -85,6 +86,8 @@ class Fft(Strategy):
 
 
 class FftPlan(GuardedPlan):
+    refuses_non_finite = True
+
     def __init__(self, p: Problem, threads: int, size: int, work: Work) -> None:
         itemsize, l2 = p.dtype.itemsize, machine.l2_bytes()
         lanes, phases = machine.isa().lanes(itemsize), guarded_phases(p, SAFE_OCTAVES)
@@ -132,7 +135,7 @@ class FftPlan(GuardedPlan):
             *steps,
             int(whole / direct),
             scratch.take(apart) if terms > 1 else 0,
-            scratch.take(2 * (1 + RANGE * (MOST_BLOCKS + REDO_CAPACITY))),
+            scratch.take(2 * (1 + MOST_BLOCKS + RANGE * (MOST_BLOCKS + REDO_CAPACITY))),
             scratch.take(together * terms * apart),
             scratch.take(together * rows_together * apart),
         )
@@ -162,9 +165,10 @@ class FftPlan(GuardedPlan):
 
     def transform_weights(self, weight: np.ndarray) -> tuple[np.ndarray, ...] | None:
         launch, allocate = self._transformer
-        spectra, dtype = allocate(), self.problem.dtype
-        peak = np.array(launch(weight, spectra), f"i{dtype.itemsize}").view(dtype).item()
+        p, spectra = self.problem, allocate()
+        norms = np.empty((len(weight), p.c_in), p.dtype)
+        relief = MOST_RELIEF - launch(weight, spectra, norms)
         # No value on the way can exceed the input's peak by more than this.
-        growth = 4.0 * self.job.fourier.size**2 * self.problem.terms * max(peak, 1.0)
-        limit = float(np.finfo(dtype).max) / growth
-        return (spectra, np.array([limit], dtype)) if limit > 1e-3 and peak == peak else None
+        growth = 4.0 * self.job.fourier.size**2 * (float(norms.max()) + 1) * p.c_in
+        limit = LARGEST[p.dtype.itemsize] / growth
+        return (spectra, np.array([limit, relief], p.dtype), norms) if limit > 1e-3 else None

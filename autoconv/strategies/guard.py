@@ -16,9 +16,8 @@ from .direct import MOST_TERMS, DirectPlan
 def transformable(p: Problem) -> bool:
     """Whether a transform has taps to work on, and `direct` can stand behind it."""
     phases = split(p.taps, p.stride, p.dilation)
-    return (
-        phases.taps >= 2 and p.terms <= MOST_TERMS and phases.step < 1 << 40
-    )  # or indices overflow
+    indices_fit = phases.step < 1 << 40
+    return phases.taps >= 2 and p.terms <= MOST_TERMS and indices_fit
 
 
 def guarded_phases(p: Problem, safe_octaves: int) -> Phases:
@@ -27,6 +26,8 @@ def guarded_phases(p: Problem, safe_octaves: int) -> Phases:
 
 class GuardedPlan(Plan):
     """A transform, then a direct pass over the outputs that it has marked."""
+
+    refuses_non_finite = False  # `transform_weights` gives None for such weights
 
     def __init__(self, p: Problem, threads: int, launch: Callable[..., int]) -> None:
         self.problem, self.threads, self.launch = p, threads, launch
@@ -38,7 +39,11 @@ class GuardedPlan(Plan):
 
     @cached_property
     def redo(self) -> DirectPlan:
-        return DirectPlan(self.problem, self.threads, only_marked=True)
+        return DirectPlan(self.problem, self.threads, True, self.refuses_non_finite)
+
+    @cached_property
+    def instead(self) -> DirectPlan:
+        return DirectPlan(self.problem, self.threads)
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         dtype = self.problem.dtype
@@ -48,9 +53,8 @@ class GuardedPlan(Plan):
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         weight, bias, transformed = packed
-        marks = np.zeros(self.marks_shape, np.uint8)
         if transformed is None:
-            marks[...] = 1
-        elif not self.launch(x, y, transformed[0], bias, marks, *transformed[1:]):
-            return
-        self.redo.run(x, (contiguous(weight, weight.dtype), bias, marks), y)
+            return self.instead.run(x, (contiguous(weight, weight.dtype), bias), y)
+        marks = np.zeros(self.marks_shape, np.uint8)
+        if self.launch(x, y, transformed[0], bias, marks, *transformed[1:]):
+            self.redo.run(x, (contiguous(weight, weight.dtype), bias, marks), y)
