@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import dispatch
-from .problem import PADDING_MODES, ZEROS, Problem, ceil_div
-from .reductions.integers import INT64
+from .problem import INT64, PADDING_MODES, ZEROS, Problem, ceil_div
 
 Integer = int | np.integer | tuple[int]
 Padding = int | np.integer | str | tuple[int, ...]

@@ -8,10 +8,10 @@ import numpy as np
 
 from . import dispatch
 from .arguments import Layer, Shape, as_array
-from .problem import Problem
+from .problem import INT64, Problem
 from .reductions import transposed
 from .reductions.dtypes import working_dtype
-from .reductions.integers import INT64, may_overflow
+from .reductions.integers import may_overflow
 from .runtime.memory import allocator
 from .strategies.base import Plan
 

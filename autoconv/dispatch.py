@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import machine
 from .problem import Problem
-from .reductions.dtypes import Complex, Lowered, working_dtype
+from .reductions.complex import Complex
+from .reductions.dtypes import Lowered, working_dtype
 from .reductions.integers import Integers
 from .strategies import STRATEGIES, available_strategies
 from .strategies.base import Plan, Strategy

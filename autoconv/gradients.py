@@ -15,8 +15,8 @@ from .arguments import (
     variant,
 )
 from .functional import apply
-from .problem import FLOAT32, ZEROS, Problem
-from .reductions.integers import INT64, overflow
+from .problem import FLOAT32, INT64, ZEROS, Problem
+from .reductions.integers import overflow
 from .runtime.arrays import contiguous
 from .runtime.memory import allocator
 from .runtime.threads import pool

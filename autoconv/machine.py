@@ -30,7 +30,7 @@ class Isa(NamedTuple):
         return max(n for n in range(1, most + 1) if rows * n + min(rows, n) < self.registers)
 
 
-_AVX2 = ("avx2", "fma", "bmi2")
+_AVX2 = ("avx2", "fma", "bmi2", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512dq", "avx512bw")
 ISAS = {
     isa.name: isa

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import Case, make
+from problems import MODES, Case, make
 
 import autoconv
 
@@ -136,6 +136,42 @@ def test_results_at_the_ends_of_int64(value):
 def test_overflow_is_refused(function, x, w, bias):
     with pytest.raises(OverflowError):
         function(x, w, bias)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        "float16 float16",
+        "int16 float32",
+        "int16 int16",
+        "float32 float64",
+        "complex64 complex64",
+        "complex128 float32",
+        "float32 complex64",
+    ],
+)
+def test_conversions_across_blocks(kinds, mode, monkeypatch):
+    """Large enough for the converting kernels, with padding wider than a block."""
+    monkeypatch.setattr("autoconv.strategies.blockwise.BLOCK_ELEMENTS", 15_000)
+    source = make((2, 18, 22, 1501, 11), "complex128", padding=(700, 9), padding_mode=mode)
+    x, w = (
+        (9 * (array if "complex" in kind else array.real)).astype(kind)
+        for array, kind in zip((source.x, source.w), kinds.split(), strict=True)
+    )
+    case = replace(source, x=x, w=w, bias=w[:, 0, 0])
+    if kinds == "int16 int16":
+        exact = case.map(np.float64).expected.exact.astype(np.int64)
+        return assert_array_equal(case.run(), exact, strict=True)
+    case.check(case.run())
+    case.check(case.run(out=np.asfortranarray(case.blank())), "into another layout")
+
+
+def test_every_float16_survives():
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)[None]
+    assert_array_equal(autoconv.conv1d(x, np.float16([[[1]]])), x, strict=True)
+    with np.errstate(all="ignore"):
+        assert_array_equal(autoconv.conv1d(x, np.float16([[[1.5]]])), x * np.float16(1.5))
 
 
 def test_lists_are_arrays():

@@ -13,7 +13,7 @@ from .vectors import Int, Pointer, either, join, load_columns, repeat, store_col
 Axis = list[Int]
 
 
-def _covering(length: Int, size: Int | int) -> Iterator[Int]:
+def covering(length: Int, size: Int | int) -> Iterator[Int]:
     """Starts of pieces that cover `length`; the last overlaps rather than overruns."""
     for start in repeat(0, length, size):
         yield start.at_most(length - size)
@@ -32,7 +32,7 @@ def copy_rows(to: Pointer, source: Pointer, rows: Axis, length: Int) -> None:
 def fill_rows(to: Pointer, source: Pointer, rows: Axis, length: Int) -> None:
     for row in repeat(0, rows[0]):
         value = (source + row * rows[2]).broadcast()
-        for i in _covering(length, target.lanes):
+        for i in covering(length, target.lanes):
             (to + row * rows[1] + i).store(value)
 
 
@@ -43,9 +43,9 @@ def gather_columns(to: Pointer, source: Pointer, rows: Axis, columns: Axis) -> N
     The side whose lines are further apart is the user's, and is swept along its lines.
     """
     band = (rows[1] > columns[2]).choose(rows[0].at_most(target.lanes), rows[0])
-    for top in _covering(rows[0], band):
-        for column in _covering(columns[0], target.lanes):
-            for row in (top + below for below in _covering(band, target.quad)):
+    for top in covering(rows[0], band):
+        for column in covering(columns[0], target.lanes):
+            for row in (top + below for below in covering(band, target.quad)):
                 origins = [source + ((column + i) * columns[2] + row) for i in range(target.lanes)]
                 for i, vector in enumerate(load_columns(origins)):
                     (to + ((row + i) * rows[1] + column)).store(vector)
@@ -54,8 +54,8 @@ def gather_columns(to: Pointer, source: Pointer, rows: Axis, columns: Axis) -> N
 @inline
 def scatter_columns(to: Pointer, source: Pointer, rows: Axis, columns: Axis) -> None:
     """Transpose at least a vector of rows by a quad of columns."""
-    for row in _covering(rows[0], target.lanes):
-        for column in _covering(columns[0], target.quad):
+    for row in covering(rows[0], target.lanes):
+        for column in covering(columns[0], target.quad):
             vectors = [
                 (source + ((column + i) * columns[2] + row)).load() for i in range(target.quad)
             ]
@@ -69,7 +69,7 @@ def unzip(to: Pointer, source: Pointer, rows: Axis, length: Int) -> None:
     """Separate two or three interleaved rows."""
     for two in either(rows[0].equals(2)):
         ways, size = 2 if two else 3, target.lanes
-        for i in _covering(length, size):
+        for i in covering(length, size):
             mixed = join([(source + (i * ways + j * size)).load() for j in range(ways)])
             for j in range(ways):
                 (to + (rows[1] * j + i)).store(mixed.pick(range(j, ways * size, ways)))
@@ -80,7 +80,7 @@ def zip_up(to: Pointer, source: Pointer, columns: Axis, length: Int) -> None:
     """Interleave two or three rows of the source."""
     for two in either(columns[0].equals(2)):
         ways, size = 2 if two else 3, target.lanes
-        for i in _covering(length, size):
+        for i in covering(length, size):
             joined = join([(source + (columns[2] * j + i)).load() for j in range(ways)])
             order = [j * size + lane for lane in range(size) for j in range(ways)]
             (to + i * ways).store(joined.pick(order))

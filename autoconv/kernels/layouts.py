@@ -71,6 +71,11 @@ class CopyJob(NamedTuple):
     length: int  # of a task along it
 
 
+class ConvertJob(NamedTuple):
+    rows: int
+    width: int
+
+
 class LoopsJob(NamedTuple):
     sum_block: int
     rows: int  # (item, output channel) pairs a task

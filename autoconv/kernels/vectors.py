@@ -196,15 +196,15 @@ class Pointer:
     def __setitem__(self, index: Int | int, number: Any) -> None:
         target.builder.store(raw(number), (self + index).value, align=1)
 
-    def _as(self, kind: Any) -> Any:
+    def cast(self, kind: Any) -> Any:
         return target.builder.bitcast(self.value, kind.as_pointer())
 
     def load(self, lanes: int = 0) -> Vec:
         kind = ir.VectorType(target.real, lanes or target.lanes)
-        return Vec(target.builder.load(self._as(kind), align=1))
+        return Vec(target.builder.load(self.cast(kind), align=1))
 
     def store(self, vector: Vec) -> None:
-        target.builder.store(vector.value, self._as(vector.value.type), align=1)
+        target.builder.store(vector.value, self.cast(vector.value.type), align=1)
 
     def broadcast(self) -> Vec:
         return self[0].spread()
@@ -212,7 +212,7 @@ class Pointer:
     def _masked(self, count: Int) -> tuple[Any, ...]:
         order = ir.Constant(ir.VectorType(target.bits, target.lanes), list(range(target.lanes)))
         limit = Vec(target.builder.trunc(count.value, target.bits)).spread()
-        return self._as(target.vector), I32(1), target.builder.icmp_signed("<", order, limit.value)
+        return self.cast(target.vector), I32(1), target.builder.icmp_signed("<", order, limit.value)
 
     def load_first(self, count: Int) -> Vec:
         """Load `count` lanes and zero the rest, touching no other memory."""
@@ -225,7 +225,7 @@ class Pointer:
 
     def prefetch(self) -> None:
         """Ask for this cache line. It never faults, wherever it points."""
-        call("llvm.prefetch.p0", ir.VoidType(), self._as(I8), I32(0), I32(3), I32(1))
+        call("llvm.prefetch.p0", ir.VoidType(), self.cast(I8), I32(0), I32(3), I32(1))
 
 
 class Variable:

@@ -1,19 +1,19 @@
 """Exact integer sums through float64.
 
-Accuracy rule 1 keeps every strategy's error under a half while peak * sum|w| is below 2**41, so
-rounding gives the exact sum. Larger numbers are cut into digits for which that holds.
+Accuracy rule 1 keeps every strategy's error under a half while peak * sum|w| + |bias| is below
+2**41, so rounding gives the exact sum. Larger numbers are cut into digits for which that holds.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..problem import Problem
+from ..problem import INT64, Problem
 from ..strategies.base import Weights
 from .dtypes import Lowered
 
 EXACT_BITS = 40
-INT64 = np.dtype(np.int64)
 
 
 def _peak(values: np.ndarray | None) -> int:
@@ -58,36 +58,39 @@ def _from_digits(columns: list[Any], bits: int) -> np.ndarray:
 
 
 class _IntegerWeights(Weights):
-    def __init__(self, weight: np.ndarray, bias: np.ndarray | None) -> None:
-        super().__init__(weight, bias)
-        self.whole = Weights(weight, None)
-        self.reach = np.abs(weight, dtype=np.float64).sum(axis=(1, 2)).max()
-        self.digit_bits = (EXACT_BITS - weight[0].size.bit_length()) // 2
-        self._digits: list[Weights] = []
+    @cached_property
+    def rough_reach(self) -> int:
+        """At least `reach`, and quicker to find."""
+        return _peak(self.weight) * self.weight[0].size
 
+    @cached_property
+    def reach(self) -> float:
+        return np.abs(self.weight, dtype=np.float64).sum(axis=(1, 2)).max()
+
+    @property
+    def digit_bits(self) -> int:
+        return (EXACT_BITS - self.weight[0].size.bit_length()) // 2
+
+    @cached_property
     def digits(self) -> list[Weights]:
-        if not self._digits:
-            self._digits = [Weights(digit, None) for digit in _digits(self.weight, self.digit_bits)]
-        return self._digits
+        return [Weights(digit, None) for digit in _digits(self.weight, self.digit_bits)]
 
 
 class Integers(Lowered):
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return _IntegerWeights(weight, bias)
 
-    def _exactly(self, child: Problem, x: np.ndarray, weights: Weights) -> np.ndarray:
-        sums = self.solve(child, x, weights)
-        return np.rint(sums, out=sums).astype(np.int64)
-
-    def convolve(self, child: Problem, x: np.ndarray, packed: Any) -> np.ndarray:
-        bias, bits = packed.bias, packed.digit_bits
-        if _peak(x) * packed.reach < 2**EXACT_BITS and _peak(bias) < 2**62:
-            sums = self._exactly(child, x, packed.whole)
-            return sums if bias is None else sums + bias.astype(np.int64)[:, None]
+    def convolve(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        bias, bits, peak, limit = packed.bias, packed.digit_bits, _peak(x), 2**EXACT_BITS
+        small = peak * packed.rough_reach < limit or peak * packed.reach < limit
+        if small and _peak(bias) < limit:
+            return super().convolve(child, x, packed, y)
         columns: dict[int, Any] = (
             {} if bias is None else dict(enumerate(_digits(bias[:, None], bits)))
         )
+        sums = np.empty(y.shape, INT64)
         for i, digit in enumerate(_digits(x, bits)):
-            for j, weights in enumerate(packed.digits()):
-                columns[i + j] = columns.get(i + j, 0) + self._exactly(child, digit, weights)
-        return _from_digits([columns[i] for i in range(len(columns))], bits)
+            for j, weights in enumerate(packed.digits):
+                super().convolve(child, digit, weights, sums)
+                columns[i + j] = columns.get(i + j, 0) + sums
+        y[...] = _from_digits([columns[i] for i in range(len(columns))], bits)

@@ -63,6 +63,7 @@ def launcher(
     cycles: float,
     threads: int,
     scratch: int = 0,
+    variant: tuple[Any, ...] = (),
 ) -> Callable[..., int]:
     """A function that runs `tasks` of the kernel `task` on the arrays of `layouts.Operands`.
 
@@ -71,7 +72,7 @@ def launcher(
     itemsize = problem.dtype.itemsize
     threads = min(useful_threads(cycles, threads), tasks)
     runner = linker.address("launch.run_together", 4) if threads > 1 else 0
-    address = linker.address(task, itemsize)
+    address = linker.address(task, itemsize, *variant)
     # Prefetchers run to the end of a page, so threads must not share one.
     start, each = 8 * layouts.SLOT * (1 + threads), round_up(scratch * itemsize + 64, 4096)
     words = (start + threads * each) // 8

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..kernels.layouts import CELL, Phases
 from ..problem import Problem, ceil_div, split
-from ..runtime.arrays import contiguous
+from ..runtime.arrays import contiguous, native
 from .base import Plan, plain_bias
 from .direct import MOST_TERMS, DirectPlan
 
@@ -47,8 +47,7 @@ class GuardedPlan(Plan):
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         dtype = self.problem.dtype
-        if weight.dtype != dtype or not weight.flags.aligned:
-            weight = weight.astype(dtype)
+        weight = native(weight, dtype)
         return weight, plain_bias(bias, dtype), self.transform_weights(weight)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:

@@ -1,0 +1,61 @@
+"""Convert rows of numbers to or from a working dtype, which NumPy does slowly and on one thread."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from ..problem import Problem
+from .copy import covering
+from .language import as_bytes, ceil_div, inline, lanes, lesser
+from .layouts import ConvertJob, Operands, Reals
+from .vectors import Int, Pointer, Vec, target
+
+ROUNDER = 1.5 * 2**52  # added to a float64 under 2**51, it leaves the nearest integer in the bits
+
+
+def _vector_type(dtype: np.dtype) -> Any:
+    floats = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
+    element = floats[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
+    return ir.VectorType(element, target.lanes)
+
+
+def _converted(value: Any, source: np.dtype, to: np.dtype) -> Any:
+    builder, kind = target.builder, _vector_type(to)
+    if to.kind == "i":
+        rounder = Vec.constant(ROUNDER).value
+        shifted = builder.fadd(value, rounder)
+        return builder.sub(builder.bitcast(shifted, kind), builder.bitcast(rounder, kind))
+    if source.kind == "i":
+        return builder.sitofp(value, kind)
+    return (builder.fpext if to.itemsize > source.itemsize else builder.fptrunc)(value, kind)
+
+
+def task(source_name: str, to_name: str) -> Callable[..., Any]:
+    """A kernel that converts a block of `x` into `y`. Rows are contiguous, and a vector or more."""
+    source, to = np.dtype(source_name), np.dtype(to_name)
+
+    @inline
+    def convert_row(line: Pointer, origin: Pointer, start: Int, count: Int) -> None:
+        for i in covering(count, target.lanes):
+            place = (origin + (start + i) * source.itemsize).cast(_vector_type(source))
+            value = _converted(target.builder.load(place, align=1), source, to)
+            (line + (start + i) * to.itemsize).store(Vec(value))
+
+    def convert_block(
+        p: Problem, job: ConvertJob, a: Operands, scratch: Reals, index: int, previous: int
+    ) -> None:
+        x, y = a.x, a.y
+        first, start = divmod(index, ceil_div(x.shape[2], job.width))
+        first, start = first * job.rows, lesser(start * job.width, x.shape[2] - lanes())
+        for row in range(first, lesser(first + job.rows, x.shape[0] * x.shape[1])):
+            i, j = divmod(row, x.shape[1])
+            convert_row(
+                as_bytes(y.data) + i * y.byte_strides[0] + j * y.byte_strides[1],
+                as_bytes(x.data) + i * x.byte_strides[0] + j * x.byte_strides[1],
+                start,
+                lesser(job.width, x.shape[2] - start),
+            )
+
+    return convert_block

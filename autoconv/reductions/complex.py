@@ -1,0 +1,73 @@
+"""Complex problems as real ones, with real and imaginary parts as channels or batch items."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..problem import Problem
+from ..runtime.arrays import contiguous, copy, empty
+from ..strategies.base import Weights
+from .dtypes import Lowered
+
+
+def _parts(z: np.ndarray, axis: int) -> np.ndarray:
+    """A real view, with a new axis for the two parts."""
+    return np.moveaxis(z[..., None].view(z.real.dtype), -1, axis)
+
+
+class _ComplexWeights(Weights):
+    """Rows give the real and the imaginary part of each output channel in turn."""
+
+    def __init__(self, weight: np.ndarray, bias: np.ndarray | None, p: Problem) -> None:
+        super().__init__(weight, bias)
+        self.dtype, self.working = p.dtype, np.finfo(p.dtype).dtype
+
+    def _real(self, rows: np.ndarray) -> Weights:
+        bias = None if self.bias is None else self.bias.astype(self.dtype).view(self.working)
+        return Weights(rows.reshape(2 * len(rows), -1, self.weight.shape[2]), bias)
+
+    @cached_property
+    def for_real_input(self) -> Weights:
+        parts = _parts(self.weight.astype(self.dtype, copy=False), 1)
+        return self._real(contiguous(parts, self.working))
+
+    @cached_property
+    def for_complex_input(self) -> Weights:
+        """(re, -im) and (im, re), for a group's real parts followed by its imaginary ones."""
+        rows = empty((len(self.weight), 2, 2, *self.weight.shape[1:]), self.working)
+        flat = rows.reshape(len(rows), 2, 2, -1)
+        copy(flat[:, :, 0], _parts(self.weight.reshape(len(rows), -1), 1))
+        copy(flat[:, 1, 1], flat[:, 0, 0])
+        np.negative(flat[:, 1, 0], out=flat[:, 0, 1])
+        return self._real(rows)
+
+    @cached_property
+    def for_either_part(self) -> Weights:
+        return Weights(self.weight, None)
+
+
+class Complex(Lowered):
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        return _ComplexWeights(weight, bias, self.problem)
+
+    def convolve(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        batch, _, length = x.shape
+        if x.dtype.kind != "c":
+            self._into_parts(child, x, packed.for_real_input, y)
+        elif packed.weight.dtype.kind == "c":
+            parts = contiguous(_parts(x.reshape(batch, child.groups, -1, length), 2), self.working)
+            self._into_parts(child, parts.reshape(batch, -1, length), packed.for_complex_input, y)
+        else:  # real weights act on each part alone, which halves the work
+            parts = contiguous(_parts(x, 1), self.working).reshape(2 * batch, -1, length)
+            sums = self.solve(child, parts, packed.for_either_part)
+            copy(_parts(y, 1), sums.reshape(batch, 2, *y.shape[1:]))
+            if packed.bias is not None:
+                y += packed.bias[:, None]
+
+    def _into_parts(self, child: Problem, x: np.ndarray, weights: Weights, y: np.ndarray) -> None:
+        if y.strides[2] == y.itemsize:  # the child can interleave the parts as it stores them
+            child = child._replace(interleave=2, out_step=2, out_shift=1)
+            self.solve(child, x, weights, y.view(self.working))
+        else:
+            copy(_parts(y, 2), self.solve(child, x, weights).reshape(len(y), -1, 2, y.shape[2]))
