@@ -16,9 +16,9 @@ REDO_CAPACITY = 128  # ranges that one FFT task may hold open
 RANGE = 4  # words that describe one
 ITEM, FIRST, COUNT, KIND = range(RANGE)
 ORDINARY, STRICT, SILENT = range(3)
+MOST_BLOCKS = 4  # that an FFT task transforms together
 MOST_RELIEF = 16  # octaves
 MOST_TAPS = 2048  # that `direct` packs at a time
-MOST_BLOCKS = 4  # that it transforms together
 
 
 class Array(NamedTuple):
@@ -142,6 +142,7 @@ class TiledJob(NamedTuple):
     hop: int
     pieces: int
     piece_taps: int
+    last_terms: int  # of the last product
     items: int  # a block of tiles is items by tiles by residues
     tiles: int
     residues: int

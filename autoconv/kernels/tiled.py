@@ -135,7 +135,7 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
     for product in range(job.products):
         multiply(
             (job.band, job.last_band, job.sum_block),
-            (rows, terms, width),
+            (rows, terms if product < job.products - 1 else job.last_terms, width),
             a.w.data + product * step(a.w, 0) + (group * p.c_out + row) * terms,
             terms,
             step(a.w, 0),

@@ -42,18 +42,22 @@ class GuardedPlan(Plan):
         return DirectPlan(self.problem, self.threads, True, self.refuses_non_finite)
 
     @cached_property
-    def instead(self) -> DirectPlan:
+    def instead(self) -> Plan:
+        """For weights that the transform refuses."""
         return DirectPlan(self.problem, self.threads)
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         dtype = self.problem.dtype
         weight = native(weight, dtype)
-        return weight, plain_bias(bias, dtype), self.transform_weights(weight)
+        if transformed := self.transform_weights(weight):
+            return transformed, (weight, plain_bias(bias, dtype))
+        return None, self.instead.pack(weight, bias)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        weight, bias, transformed = packed
+        transformed, plain = packed
         if transformed is None:
-            return self.instead.run(x, (contiguous(weight, weight.dtype), bias), y)
+            return self.instead.run(x, plain, y)
+        weight, bias = plain
         marks = np.zeros(self.marks_shape, np.uint8)
         if self.launch(x, y, transformed[0], bias, marks, *transformed[1:]):
             self.redo.run(x, (contiguous(weight, weight.dtype), bias, marks), y)

@@ -7,7 +7,6 @@ from .tiles import Tiles
 
 class Spectral(Tiles):
     safe_octaves = 5
-    sum_block = 256
 
     def __init__(self, size: int) -> None:
         super().__init__("spectral", size, most_taps=size * 3 // 4)

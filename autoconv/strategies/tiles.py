@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import cache, cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import machine
 from ..kernels.bilinear import ALGORITHMS
-from ..kernels.layouts import TiledJob, TileWeightsJob
+from ..kernels.layouts import TiledJob, TileWeightsJob, Triple
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
@@ -27,11 +28,23 @@ from .direct import bands, evenly, tile_cycles
 from .guard import GuardedPlan, guarded_phases, transformable
 
 STAGED = 12 << 10  # bytes of lines on their way in or out
+SUM_BLOCK = 256  # terms; short, since the inverse transform magnifies a sum's rounding
+
+
+class Cut(NamedTuple):
+    """How a kernel is divided to fit a tile."""
+
+    phases: int
+    pieces: int  # of a phase
+    taps: int  # of a piece
+    hop: int  # outputs of a tile
+    terms: int  # of each product
 
 
 @cache
-def _weight_matrix(family: str, size: int, taps: int, dtype: np.dtype) -> np.ndarray:
-    return np.ascontiguousarray(ALGORITHMS[family](size).weight_matrix(taps), dtype)
+def _weight_matrix(strategy: "Tiles", taps: int, dtype: np.dtype) -> np.ndarray:
+    algorithm = ALGORITHMS[strategy.family](strategy.size)
+    return np.ascontiguousarray(algorithm.weight_matrix(taps), dtype)
 
 
 @lru_cache(64)
@@ -43,7 +56,6 @@ class Tiles(Strategy):
     """A subclass names the algorithm and says what it costs."""
 
     safe_octaves: int  # see `layouts.Phases`
-    sum_block: int
     transform_cycles: float  # for one vector of tiles, either way
 
     def __init__(self, family: str, size: int, most_taps: int) -> None:
@@ -51,7 +63,7 @@ class Tiles(Strategy):
         self.products = ALGORITHMS[family](size).products
 
     @lru_cache(1024)  # noqa: B019 - strategies last as long as the process
-    def pieces(self, taps: int) -> tuple[int, int]:
+    def _pieces(self, taps: int) -> tuple[int, int]:
         """Into how many pieces, of how many taps, a phase is cut for the fewest products."""
         fewest = ceil_div(taps, self.most_taps)
         most = max(fewest, ceil_div(2 * taps, self.size))
@@ -59,11 +71,19 @@ class Tiles(Strategy):
         count = min(sorted(counts), key=lambda n: n / (self.size + 1 - ceil_div(taps, n)))
         return ceil_div(taps, ceil_div(taps, count)), ceil_div(taps, count)
 
+    def cut(self, p: Problem) -> Cut:
+        phases, _, _, taps, _ = split(p.taps, p.stride, p.dilation)
+        pieces, taps = self._pieces(taps)
+        return Cut(phases, pieces, taps, self.size + 1 - taps, pieces * phases * p.c_in)
+
+    def idle_terms(self, p: Problem, cut: Cut) -> int:
+        """How many terms at the end of the last product have no weight."""
+        return 0
+
     def applies(self, p: Problem) -> bool:
         if not transformable(p):
             return False
-        phases, _, _, taps, _ = split(p.taps, p.stride, p.dilation)
-        row_bytes = self.products * self.pieces(taps)[0] * phases * p.c_in * p.dtype.itemsize
+        row_bytes = self.products * self.cut(p).terms * p.dtype.itemsize
         return (
             row_bytes * p.groups * p.c_out <= LARGEST_PACKING and 96 * row_bytes <= LARGEST_SCRATCH
         )
@@ -71,9 +91,9 @@ class Tiles(Strategy):
     def work(self, p: Problem) -> Work:
         itemsize = p.dtype.itemsize
         lanes = machine.isa().lanes(itemsize)
-        phases, residues, step, taps, _ = split(p.taps, p.stride, p.dilation)
-        pieces, piece_taps = self.pieces(taps)
-        hop, terms = self.size + 1 - piece_taps, pieces * phases * p.c_in
+        _, residues, step, _, _ = split(p.taps, p.stride, p.dilation)
+        _, pieces, piece_taps, hop, terms = cut = self.cut(p)
+        products = self.products * terms - self.idle_terms(p, cut)
         lines = p.batch * min(residues, p.outputs)
         vectors = ceil_div(lines * ceil_div(p.outputs, residues * hop), lanes)
         blocks, channels = ceil_div(vectors, 6), p.groups * p.c_out
@@ -81,7 +101,7 @@ class Tiles(Strategy):
         scattered = hop * (1 if step == 1 else 3)
         return Work(
             8000,
-            p.groups * self.products * terms * tile_cycles(p.c_out, vectors),
+            p.groups * products * tile_cycles(p.c_out, vectors),
             p.groups
             * (vectors * terms * (self.transform_cycles + scattered) + 10 * lines * p.c_in),
             channels * (vectors * (self.transform_cycles + scattered) + 10 * lines),
@@ -110,81 +130,77 @@ def _fullest(unit: int, units: int, width: int, tile: int) -> int:
     return next(count for count in counts if lanes_used(count) <= 1.04 * least)
 
 
+def _block(p: Problem, cut: Cut, products: int) -> tuple[Triple, int]:
+    """The items, tiles and residues of a block, and the number of blocks."""
+    isa, itemsize = machine.isa(), p.dtype.itemsize
+    tile = isa.tile_columns(isa.tile_rows) * isa.lanes(itemsize)
+    # Wide blocks reread the weights less often; narrow ones keep their tiles in cache.
+    weights_stay = products * cut.terms * p.c_out * itemsize <= machine.l2_bytes() // 2
+    width = round_up(max(1, (1024 // cut.hop if weights_stay else 192) // itemsize), tile)
+    apart = split(p.taps, p.stride, p.dilation).residues
+    all_tiles, all_residues = ceil_div(p.outputs, apart * cut.hop), min(apart, p.outputs)
+    items, tiles, residues = 1, all_tiles, all_residues
+    if residues > 2 * width:
+        tiles, residues = 1, _fullest(1, residues, width, tile)
+    elif residues * tiles > 2 * width or p.batch == 1:
+        tiles = _fullest(residues, tiles, width, tile)
+    else:
+        items = _fullest(residues * tiles, p.batch, width, tile)
+    blocks = ceil_div(p.batch, items) * ceil_div(all_tiles, tiles)
+    return (items, tiles, residues), blocks * p.groups * ceil_div(all_residues, residues)
+
+
 class TiledPlan(GuardedPlan):
     def __init__(self, strategy: Tiles, p: Problem, threads: int) -> None:
         isa, itemsize, l2 = machine.isa(), p.dtype.itemsize, machine.l2_bytes()
-        lanes, band, products = isa.lanes(itemsize), isa.tile_rows, strategy.products
-        phases = guarded_phases(p, strategy.safe_octaves)
-        pieces, piece_taps = strategy.pieces(phases.taps)
-        hop, terms = strategy.size + 1 - piece_taps, pieces * phases.phases * p.c_in
-        self.strategy, self.work, self.packing = (
-            strategy,
-            work_of(strategy, p),
-            (strategy.name, itemsize),
-        )
-        self.phases, self.pieces, self.piece_taps = phases.phases, pieces, piece_taps
-
-        # Wide blocks reread the weights less often; narrow ones keep their tiles in cache.
-        tile = isa.tile_columns(band) * lanes
-        lane_bytes = products * terms * itemsize
-        weights_stay = lane_bytes * p.c_out <= l2 // 2
-        width = (
-            max(tile, round_up(1024 // itemsize // hop, tile)) if weights_stay else 192 // itemsize
-        )
-        width = round_up(width, tile)
-        items, tiles = 1, ceil_div(p.outputs, phases.residues * hop)
-        all_residues = residues = min(phases.residues, p.outputs)
-        all_tiles = tiles
-        if residues > 2 * width:
-            tiles, residues = 1, _fullest(1, residues, width, tile)
-        elif residues * tiles > 2 * width or p.batch == 1:
-            tiles = _fullest(residues, tiles, width, tile)
-        else:
-            items = _fullest(residues * tiles, p.batch, width, tile)
+        lanes, products = isa.lanes(itemsize), strategy.products
+        self.strategy, self.work, self.cut = strategy, work_of(strategy, p), strategy.cut(p)
+        self.packing = strategy.name, itemsize
+        phases, pieces, piece_taps, hop, terms = self.cut
+        (items, tiles, residues), blocks = _block(p, self.cut, products)
         width = round_up(items * tiles * residues, lanes)
-        blocks = ceil_div(p.batch, items) * ceil_div(all_tiles, tiles)
-        blocks *= p.groups * ceil_div(all_residues, residues)
 
         rows = l2 // 4 // (products * width * itemsize)
-        if lane_bytes * width > l2 // 2:  # each set of rows rereads the tiles from afar
+        if products * terms * width * itemsize > l2 // 2:  # each set of rows rereads `u` from afar
             rows = max(rows, 48)
         rows = min(rows, ceil_div(p.c_out * blocks, tasks_wanted(self.work.cycles, threads)))
-        rows = min(p.c_out, evenly(p.c_out, rows, band))
+        rows = min(p.c_out, evenly(p.c_out, rows, isa.tile_rows))
 
         line_step = tiles * hop + max(pieces * piece_taps, strategy.size) + 3
         plane = odd_lines(items * residues * line_step, itemsize)
         staged = max(1, STAGED // (plane * itemsize))
-        channels = min(p.c_in, round_up(ceil_div(staged, phases.phases), 4))
+        channels = min(p.c_in, round_up(ceil_div(staged, phases), 4))
         rows_staged = min(rows, round_up(staged, max(4, min(p.interleave, 16))))
         u_step, z_step = odd_lines(terms * width, itemsize), odd_lines(rows * width, itemsize)
         scratch = Scratch()
-        scratch.take(max(channels * phases.phases, rows_staged) * plane)
+        scratch.take(max(channels * phases, rows_staged) * plane)
         job = TiledJob(
-            phases,
+            guarded_phases(p, strategy.safe_octaves),
             linker.address("transforms.forward", itemsize, strategy.family, strategy.size),
             linker.address("transforms.inverse", itemsize, strategy.family, strategy.size),
             *bands(p.c_out, itemsize),
-            sum_block(terms, strategy.sum_block),
-            products,
-            hop,
-            pieces,
-            piece_taps,
-            items,
-            tiles,
-            residues,
-            rows,
-            channels,
-            rows_staged,
-            line_step,
-            plane,
-            width,
-            _term_offsets(terms, lanes, width),
-            scratch.take(plane),
-            scratch.take(2 * width),
-            scratch.take(products * u_step),
-            u_step,
-            scratch.take(products * z_step),
-            z_step,
+            sum_block=sum_block(terms, SUM_BLOCK),
+            products=products,
+            hop=hop,
+            pieces=pieces,
+            piece_taps=piece_taps,
+            last_terms=terms - strategy.idle_terms(p, self.cut),
+            items=items,
+            tiles=tiles,
+            residues=residues,
+            rows=rows,
+            channels=channels,
+            rows_staged=rows_staged,
+            line_step=line_step,
+            plane=plane,
+            width=width,
+            offsets=_term_offsets(terms, lanes, width),
+            peaks_at=scratch.take(plane),
+            lanes_at=scratch.take(2 * width),
+            u_at=scratch.take(products * u_step),
+            u_step=u_step,
+            z_at=scratch.take(products * z_step),
+            z_step=z_step,
         )
         tasks = blocks * ceil_div(p.c_out, rows)
         launch = launcher("tiled.task", p, job, tasks, self.work.cycles, threads, scratch.size)
@@ -193,19 +209,14 @@ class TiledPlan(GuardedPlan):
     @cached_property
     def _transformer(self) -> tuple[Callable[..., int], Callable[[], np.ndarray]]:
         p, products = self.problem, self.strategy.products
-        itemsize, channels, terms = (
-            p.dtype.itemsize,
-            p.groups * p.c_out,
-            self.pieces * self.phases * p.c_in,
-        )
-        rows = evenly(channels, 2 * STAGED // (self.piece_taps * terms * itemsize))
+        itemsize, channels = p.dtype.itemsize, p.groups * p.c_out
+        phases, pieces, piece_taps, _, terms = self.cut
+        rows = evenly(channels, 2 * STAGED // (piece_taps * terms * itemsize))
         line_step = odd_lines(rows * terms, itemsize)
-        sizes = products, self.phases, self.pieces, self.piece_taps, rows, line_step
-        job = TileWeightsJob(
-            *bands(products, itemsize), *sizes, np.arange(self.piece_taps) * line_step
-        )
+        sizes = products, phases, pieces, piece_taps, rows, line_step
+        job = TileWeightsJob(*bands(products, itemsize), *sizes, np.arange(piece_taps) * line_step)
         tasks, cycles = ceil_div(channels, rows), self.work.packing + self.work.packing_memory
-        scratch = self.piece_taps * line_step
+        scratch = piece_taps * line_step
         return (
             launcher("tiled.weights_task", p, job, tasks, cycles, self.threads, scratch),
             allocator((products, odd_lines(channels * terms, itemsize)), p.dtype),
@@ -213,7 +224,6 @@ class TiledPlan(GuardedPlan):
 
     def transform_weights(self, weight: np.ndarray) -> tuple[np.ndarray, ...]:
         launch, allocate = self._transformer
-        strategy, transformed = self.strategy, allocate()
-        matrix = _weight_matrix(strategy.family, strategy.size, self.piece_taps, self.problem.dtype)
-        launch(weight, transformed, matrix)
+        transformed = allocate()
+        launch(weight, transformed, _weight_matrix(self.strategy, self.cut.taps, weight.dtype))
         return (transformed,)
