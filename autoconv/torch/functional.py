@@ -9,12 +9,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ..arguments import Integer, Layer, Padding, check_layer, describe, integer
-from ..calls import call_for
 from ..problem import PADDING_MODES, ZEROS
-from ..runtime.threads import pool
-from ..strategies.base import PlainPlan
 from ..strategies.blockwise import source_positions
-from .operator import INPUT, OUTPUT, as_numpy, convolution
+from .arrays import readable
+from .eager import compute
+from .operator import INPUT, OUTPUT, convolution
 from .snapshot import Snapshot
 from .team import on_torch_threads
 
@@ -27,32 +26,31 @@ def is_ours(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     for tensor in (input, weight) if bias is None else (input, weight, bias):
         if type(tensor) not in _PLAIN or not tensor.is_cpu or tensor.dtype is not input.dtype:
             return False
-    if input.dtype not in _DTYPES or input.layout is not torch.strided or input.is_nested:
+        if tensor.layout is not torch.strided:
+            return False
+    if input.dtype not in _DTYPES or input.is_nested:
         return False
+    if torch.compiler.is_compiling():
+        watched = torch.compiler.is_exporting()
+    else:  # a dispatch mode would not see the call, and make_fx would record a constant
+        watched = torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
     return not (
-        torch.is_autocast_enabled("cpu")
-        or torch.jit.is_tracing()
+        watched
+        or torch.is_autocast_enabled("cpu")
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or (torch.compiler.is_compiling() and torch.compiler.is_exporting())
     )
 
 
-def _infer(
-    layer: Layer,
-    x: np.ndarray,
-    weight: np.ndarray,
-    bias: np.ndarray | None,
-    snapshot: Snapshot | None,
-) -> np.ndarray:
-    call = call_for(layer, x.shape, x.dtype, x.flags.aligned, pool.threads)
-    if snapshot is None or isinstance(call.plan, PlainPlan):  # which reads weights where they lie
-        packed = call.plan.pack(weight, bias)
-    else:
-        packed = snapshot.of(weight, bias, layer).packed_for(call.plan)
-    y = call.allocate()
-    call.run(x, packed, y)
-    return y
+def _layer(input: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> Layer:
+    """The checked layer, for tensors that cannot be seen as arrays."""
+    for name, tensor in ("input", input), ("weight", weight), ("bias", bias):
+        if not isinstance(tensor, Tensor) and not (name == "bias" and tensor is None):
+            raise TypeError(f"{name} must be a torch.Tensor, not {type(tensor).__name__}")
+    bias_shape = None if bias is None else tuple(bias.shape)
+    layer = check_layer(tuple(weight.shape), bias_shape, (), *options)
+    layer.checked_outputs(tuple(input.shape))
+    return layer
 
 
 def _padded(x: Tensor, widths: tuple[int, int], mode: int) -> Tensor:
@@ -65,11 +63,10 @@ def _padded(x: Tensor, widths: tuple[int, int], mode: int) -> Tensor:
 
 def _recorded(layer: Layer, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Through the custom operator, which costs some tens of microseconds more."""
-    outputs = layer.checked_outputs(tuple(input.shape))
     x, widths = input if input.ndim == 3 else input[None], layer.pad_widths(input.shape[-1])
     if layer.mode != ZEROS:
         x, widths = _padded(x, widths, layer.mode), (0, 0)
-    shape = [len(x), layer.channels[1], outputs]
+    shape = [len(x), layer.channels[1], layer.outputs(input.shape[-1])]
     options = [layer.stride, widths[0], layer.dilation, layer.groups]
     operands = (INPUT, weight, x) if layer.transposed else (OUTPUT, x, weight)
     y = convolution(*operands, bias, shape, options)
@@ -88,13 +85,10 @@ def convolve(
         input.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
     )
     if torch.compiler.is_compiling() or (learning and torch.is_grad_enabled()):
-        bias_shape = None if bias is None else tuple(bias.shape)
-        return _recorded(
-            check_layer(tuple(weight.shape), bias_shape, (), *options), input, weight, bias
-        )
-    w, b = as_numpy(weight), None if bias is None else as_numpy(bias)
+        return _recorded(_layer(input, weight, bias, options), input, weight, bias)
+    w, b = readable(weight), None if bias is None else readable(bias)
     layer = describe(w, b, *options, prepared=snapshot is not None)  # type: ignore[misc]
-    return torch.from_numpy(on_torch_threads(_infer, layer, as_numpy(input), w, b, snapshot))
+    return on_torch_threads(compute, layer, input, w, b, snapshot)
 
 
 def conv1d(
@@ -115,7 +109,7 @@ def conv1d(
     options = stride, padding, dilation, groups, padding_mode, None
     if is_ours(input, weight, bias):
         return convolve(input, weight, bias, options)
-    layer = check_layer(tuple(weight.shape), None, (), *options)
+    layer = _layer(input, weight, bias, options)
     widths = layer.pad_widths(input.shape[-1])
     if layer.mode != ZEROS:
         input, widths = _padded(input, widths, layer.mode), (0, 0)
@@ -135,17 +129,11 @@ def conv_transpose1d(
     dilation: Integer = 1,
 ) -> Tensor:
     """`autoconv.conv_transpose1d` for tensors, as `conv1d` is."""
-    options = (
-        stride,
-        padding,
-        dilation,
-        groups,
-        "zeros",
-        integer("output_padding", output_padding, 0),
-    )
+    extra = integer("output_padding", output_padding, 0)
+    options = stride, padding, dilation, groups, "zeros", extra
     if is_ours(input, weight, bias):
         return convolve(input, weight, bias, options)
-    layer = check_layer(tuple(weight.shape), None, (), *options)
+    layer = _layer(input, weight, bias, options)
     left, right = layer.pad_widths(0)
     both = min(left, right)
     y = F.conv_transpose1d(

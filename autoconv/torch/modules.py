@@ -5,8 +5,8 @@ methods. So its parameters and hooks stay where they are, and a subclass's own `
 first and reaches us through `super()`.
 """
 
-import copy
 from functools import cache
+from types import FunctionType
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -23,44 +23,64 @@ _Model = TypeVar("_Model", bound=nn.Module)
 _snapshots: WeakKeyDictionary[nn.Module, Snapshot] = WeakKeyDictionary()
 
 
-def _snapshot(module: nn.Module) -> Snapshot | None:
-    if torch.compiler.is_compiling():
-        return None
-    return _snapshots.get(module) or _snapshots.setdefault(module, Snapshot())
-
-
 class _Switched:
     _original: type
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _blank, (self._original,), self.__getstate__()
 
-    def __prepare_scriptable__(self) -> Any:
-        """TorchScript gets PyTorch's own module, with the same parameters."""
-        plain = copy.copy(self)
-        plain.__class__ = self._original
-        return plain
+    def _snapshot(self: Any) -> Snapshot | None:
+        if torch.compiler.is_compiling():
+            return None
+        return _snapshots.get(self) or _snapshots.setdefault(self, Snapshot())
+
+
+def _as_by_torch(method: Any) -> Any:
+    """PyTorch's method under another name, since TorchScript has no `super()`."""
+    return FunctionType(method.__code__, method.__globals__, "_by_torch")
 
 
 class _Conv1d(_Switched, nn.Conv1d):
+    _by_torch = _as_by_torch(nn.Conv1d._conv_forward)
+
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not torch.jit.is_scripting():
+            return self._by_us(input, weight, bias)
+        return self._by_torch(input, weight, bias)
+
+    def _by_us(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not is_ours(input, weight, bias):
-            return super()._conv_forward(input, weight, bias)
+            return self._by_torch(input, weight, bias)
         options = self.stride, self.padding, self.dilation, self.groups, self.padding_mode, None
-        return convolve(input, weight, bias, options, _snapshot(self))
+        try:
+            return convolve(input, weight, bias, options, self._snapshot())
+        except ValueError:
+            self._by_torch(input, weight, bias)  # raises the error that callers already catch
+            raise
 
 
 class _ConvTranspose1d(_Switched, nn.ConvTranspose1d):
+    _by_torch = _as_by_torch(nn.ConvTranspose1d.forward)
+
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if not torch.jit.is_scripting():
+            return self._by_us(input, output_size)
+        return self._by_torch(input, output_size)
+
+    def _by_us(self, input: Tensor, output_size: list[int] | None) -> Tensor:
         weight, bias = self.weight, self.bias  # read once: a parametrization may have a state
-        settings: Any = self.stride, self.padding, self.kernel_size, 1, self.dilation
+        stride, padding, dilation, groups = self.stride, self.padding, self.dilation, self.groups
+        settings: Any = stride, padding, self.kernel_size, 1, dilation
         (extra,) = self._output_padding(input, output_size, *settings)
+        theirs: Any = input, weight, bias, stride, padding, extra, groups, dilation
         if not is_ours(input, weight, bias):
-            return nn.functional.conv_transpose1d(
-                input, weight, bias, self.stride, settings[1], extra, self.groups, self.dilation
-            )
-        options = self.stride, self.padding, self.dilation, self.groups, "zeros", extra
-        return convolve(input, weight, bias, options, _snapshot(self))
+            return nn.functional.conv_transpose1d(*theirs)
+        options = stride, padding, dilation, groups, "zeros", extra
+        try:
+            return convolve(input, weight, bias, options, self._snapshot())
+        except ValueError:
+            nn.functional.conv_transpose1d(*theirs)  # as above
+            raise
 
 
 @cache

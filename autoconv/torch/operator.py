@@ -11,38 +11,35 @@ import torch
 from torch import Tensor
 
 from ..arguments import describe, variant
-from ..functional import apply
 from ..gradients import weight_gradient
+from .arrays import readable
+from .eager import compute
 from .team import on_torch_threads
 
 INPUT, WEIGHT, OUTPUT = range(3)
 
 
-def as_numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=True)  # on the CPU, a view
-
-
 def _solve(
+    threads: int,
     wanted: int,
-    a: np.ndarray,
-    b: np.ndarray,
-    bias: np.ndarray | None,
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None,
     shape: list[int],
     options: list[int],
-) -> np.ndarray:
-    three = [a, b]
-    three.insert(wanted, np.broadcast_to(np.zeros((), a.dtype), shape))
+) -> Tensor:
+    three = [readable(a), readable(b)]
+    three.insert(wanted, np.broadcast_to(np.zeros((), three[0].dtype), shape))
     x, weight, y = three
+    offsets = None if bias is None else readable(bias)
     stride, left, dilation, groups = options
-    if wanted == INPUT:
-        layer = describe(weight, bias, stride, 0, dilation, groups, output_padding=0)
-    else:
-        layer = describe(weight, bias, stride, 0, dilation, groups)
+    extra = 0 if wanted == INPUT else None
+    layer = describe(weight, offsets, stride, 0, dilation, groups, output_padding=extra)
     right = (y.shape[2] - 1) * stride + layer.span - x.shape[2] - left
     layer = variant(layer, padding=(left, right))
     if wanted == WEIGHT:
-        return weight_gradient(layer.problem(x.shape, x.dtype), y, x)
-    return apply(layer, x if wanted == OUTPUT else y, weight, bias, None)
+        return torch.from_numpy(weight_gradient(layer.problem(x.shape, x.dtype), y, x))
+    return compute(threads, layer, a if wanted == OUTPUT else b, weight, offsets)
 
 
 @torch.library.custom_op("autoconv::convolution", mutates_args=(), device_types="cpu")
@@ -53,8 +50,7 @@ def convolution(
 
     `options` is the stride, the zeros padded on the left, the dilation and the groups.
     """
-    arrays = as_numpy(a), as_numpy(b), None if bias is None else as_numpy(bias)
-    return torch.from_numpy(on_torch_threads(_solve, wanted, *arrays, shape, options))
+    return on_torch_threads(_solve, wanted, a, b, bias, shape, options)
 
 
 @convolution.register_fake

@@ -10,22 +10,23 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..runtime.threads import caller
+from ..runtime.threads import caller, pool
 
 _Result = TypeVar("_Result")
 
 # Looked up through PyTorch's own library, so it is the runtime that PyTorch uses, if it has one.
 _parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-_ADDRESS = ctypes.cast(_parallel or 0, ctypes.c_void_p).value or 0
+openmp = ctypes.cast(_parallel or 0, ctypes.c_void_p).value or 0
 _forked: list[bool] = []
 os.register_at_fork(after_in_child=lambda: _forked.append(True))
 
 
 def on_torch_threads(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Call `function` with the number of threads to plan for, and then `arguments`."""
     threads = torch.get_num_threads()
     # After a fork, GNU OpenMP waits for ever for threads that are gone.
-    caller.use_openmp(0 if _forked and threads > 1 else _ADDRESS, threads)
+    caller.use_openmp(0 if _forked and threads > 1 else openmp, threads)
     try:
-        return function(*arguments)
+        return function(min(threads, pool.threads), *arguments)
     finally:
         caller.use_openmp(0, 0)

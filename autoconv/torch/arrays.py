@@ -1,0 +1,35 @@
+"""Arrays that share a tensor's memory.
+
+Not `Tensor.numpy`, which marks the tensor's storage as never to be resized again.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+_Memory = ctypes.c_char * 2**62
+
+
+class _Exported:
+    """Skips the checks of `Tensor.__dlpack__`, which are slow and refuse parameters."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **wishes: Any) -> Any:
+        return to_dlpack(self.tensor)
+
+
+def readable(tensor: Tensor) -> np.ndarray:
+    """A view of a CPU tensor in any layout. Only a negation that is still pending makes a copy."""
+    return np.from_dlpack(_Exported(tensor.resolve_neg() if tensor.is_neg() else tensor))
+
+
+def writable(tensor: Tensor, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A view of a new, contiguous tensor, which the caller must keep alive."""
+    return np.ndarray(shape, dtype, _Memory.from_address(tensor.data_ptr()))

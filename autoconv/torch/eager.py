@@ -1,0 +1,41 @@
+"""One convolution of tensors, computed at once and unseen by autograd."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..arguments import Layer
+from ..calls import call_for
+from ..strategies.base import PlainPlan
+from .arrays import readable, writable
+from .snapshot import Snapshot
+
+# PyTorch's allocator gives storage that can be resized, but from about this many bytes it also
+# gives fresh pages each time, and zeroing those takes longer than many layers.
+OUR_MEMORY_FROM = 1 << 24
+
+
+def compute(
+    threads: int,
+    layer: Layer,
+    input: Tensor,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
+    snapshot: Snapshot | None = None,
+) -> Tensor:
+    x = readable(input)
+    call = call_for(layer, x.shape, x.dtype, x.flags.aligned, threads)
+    if 0 < math.prod(call.shape) * x.itemsize < OUR_MEMORY_FROM:
+        result = input.new_empty(call.shape)
+        y = writable(result, call.shape, call.dtype)
+    else:
+        y = call.allocate()
+        result = torch.from_numpy(y)
+    if snapshot is None or isinstance(call.plan, PlainPlan):  # which reads weights where they lie
+        packed = call.plan.pack(weight, bias)
+    else:
+        packed = snapshot.of(weight, bias, layer).packed_for(call.plan)
+    call.run(x, packed, y)
+    return result
