@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
-_Memory = ctypes.c_char * 2**62
+_Memory: Any = ctypes.c_char * 2**62  # one type for all sizes, since making a type is slow
 
 
 class _Exported:
