@@ -76,6 +76,16 @@ def _recipe(
     )
 
 
+@dispatch.remembered
+def _one_row(
+    length: int, size: int, x: np.dtype, taps: np.dtype, mode: str, aligned: bool, threads: int
+) -> Call | None:
+    """The call for two 1-D arrays, if they need no check or rearrangement beyond this."""
+    if not 0 < size <= length or mode not in MODES or x.kind != "f" or taps.kind != "f":
+        return None
+    return _recipe(((length,), (size,)), (x, taps), mode, False, aligned, threads).call
+
+
 def _time_last(x: np.ndarray, taps: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray, int]:
     """Both arrays with time last, and where it was, counted from the end."""
 
@@ -111,9 +121,9 @@ def _may_swap(x: np.ndarray, taps: np.ndarray) -> bool:
         )
 
 
-def _filter(signal: Any, kernel: Any, mode: str, axis: int, correlating: bool) -> np.ndarray:
-    x = signal if type(signal) is np.ndarray else as_array("x", signal)
-    taps = kernel if type(kernel) is np.ndarray else as_array("taps", kernel)
+def _filter_any(
+    x: np.ndarray, taps: np.ndarray, mode: str, axis: int, correlating: bool
+) -> np.ndarray:
     if not isinstance(mode, str) or mode not in MODES:
         raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
     if taps.ndim != 1 or not x.ndim or type(axis) is not int or axis != -1:
@@ -152,6 +162,20 @@ def _filter(signal: Any, kernel: Any, mode: str, axis: int, correlating: bool) -
     if order:
         y = y.transpose(np.argsort(order))
     return y if axis == -1 else np.moveaxis(y, -1, axis)
+
+
+def _filter(signal: Any, kernel: Any, mode: str, axis: int, correlating: bool) -> np.ndarray:
+    x = signal if type(signal) is np.ndarray else as_array("x", signal)
+    taps = kernel if type(kernel) is np.ndarray else as_array("taps", kernel)
+    # On a short signal, the steps of the general case take longer than the sum itself.
+    if x.ndim == 1 == taps.ndim and type(mode) is str and type(axis) is int and axis == -1:
+        call = _one_row(len(x), len(taps), x.dtype, taps.dtype, mode, x.flags.aligned, pool.threads)
+        if call is not None:
+            weight = taps[None, None] if correlating else taps[None, None, ::-1]
+            y = call.allocate()
+            call.run(x[None, None], call.plan.pack(weight, None), y)
+            return y[0, 0]
+    return _filter_any(x, taps, mode, axis, correlating)
 
 
 def convolve(x: ArrayLike, taps: ArrayLike, mode: str = "full", axis: int = -1) -> np.ndarray:

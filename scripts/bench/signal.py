@@ -61,7 +61,9 @@ def _measure(dtype: str, rows: int, samples: int, taps: int, threads: int) -> di
     }
     if taps <= 500 or x.size * taps <= 1e8:  # beyond this the plain sum is hopeless
         # A list of rows: NumPy is not charged for joining them.
-        peers["numpy"] = lambda: [np.convolve(row, h) for row in x.reshape(rows, -1)]
+        peers["numpy"] = (
+            partial(np.convolve, x, h) if rows == 1 else lambda: [np.convolve(row, h) for row in x]
+        )
     ours = partial(filters.convolve, x, h)
     result = ours()
     for name, call in peers.items():
