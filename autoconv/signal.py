@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from . import dispatch
-from .arguments import Shape, as_array, check_layer, checked_dtype, result_dtype
+from .arguments import Shape, as_array, check_layer, checked_dtype, result_dtype, variant
 from .calls import Call, call_for
 from .runtime.arrays import contiguous
 from .runtime.threads import pool
@@ -66,7 +66,8 @@ def _recipe(
     )
     order = sorted(range(len(rows)), key=kinds.__getitem__)
     weight_shape, padding = (groups * c_out, 1, taps), (taps - 1 - start, start + count - length)
-    layer = check_layer(weight_shape, None, dtypes[1:], 1, padding, 1, groups, "zeros", None)
+    layer = check_layer(weight_shape, None, dtypes[1:], 1, 0, 1, groups, "zeros", None)
+    layer = variant(layer, padding=padding)  # negative where "same" crops swapped arrays
     return _Recipe(
         call_for(layer, (batch, groups, length), dtypes[0], aligned, threads),
         (batch, groups, length),
