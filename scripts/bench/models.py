@@ -23,7 +23,7 @@ def models(
     name: Names = "",
     wav: Wav = None,
     threads: Threads = ALL_THREADS,
-    rounds: Annotated[int, Option(min=1, help="Turns for each contestant.")] = 5,
+    rounds: Annotated[int, Option(min=1, help="Turns for each contestant.")] = 10,
 ) -> None:
     """HiFi-GAN, wav2vec 2.0's front, EnCodec and a small network, over plain PyTorch."""
     need_torch()
