@@ -119,6 +119,23 @@ def test_one_tensor_alone_may_need_a_gradient(ours, theirs, learner):
     assert_close(*(torch.autograd.grad(f(*tensors).sum(), leaf) for f in (ours, theirs)))
 
 
+@both_functions
+def test_zeros_that_have_no_memory(ours, theirs):
+    x, w = torch.randn(2, 3, 9, requires_grad=True), torch.randn(3, 3, 2, requires_grad=True)
+    # The gradient of sgn is such a tensor.
+    assert_close(*(torch.autograd.grad(f(x, w).sgn().sum(), (x, w)) for f in (ours, theirs)))
+    (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
+    assert not ours(zeros, w).any()
+
+
+@both_functions
+def test_backward_under_autocast_keeps_its_precision(ours, theirs):
+    x, w = torch.randn(2, 3, 9, requires_grad=True), torch.randn(3, 3, 2, requires_grad=True)
+    losses = [f(x, w).square().mean() for f in (ours, theirs)]
+    with torch.autocast("cpu"):
+        assert_close(*(torch.autograd.grad(loss, (x, w)) for loss in losses))
+
+
 def test_changing_the_input_before_backward_is_caught():
     x, w = torch.randn(1, 2, 9), torch.randn(2, 2, 3, requires_grad=True)
     y = conv1d(x, w)
@@ -128,9 +145,9 @@ def test_changing_the_input_before_backward_is_caught():
 
 
 @both_functions
-def test_inference_bypasses_the_dispatcher_and_training_uses_our_operator(ours, theirs):
+def test_eager_calls_bypass_the_dispatcher(ours, theirs):
     x, w = torch.randn(1, 2, 9), torch.randn(2, 2, 3, requires_grad=True)
-    assert operators_called(lambda: ours(x, w).sum().backward()) == {"autoconv::convolution"}
+    assert operators_called(lambda: ours(x, w).sum().backward()) == set()
     assert "aten::convolution" in operators_called(lambda: theirs(x, w))
     for mode in torch.no_grad, torch.inference_mode:
         with mode():

@@ -26,8 +26,10 @@ class _Exported:
 
 
 def readable(tensor: Tensor) -> np.ndarray:
-    """A view of a CPU tensor in any layout. Only a negation that is still pending makes a copy."""
-    return np.from_dlpack(_Exported(tensor.resolve_neg() if tensor.is_neg() else tensor))
+    """A view of a CPU tensor in any layout. Only values that are not in memory yet are copied."""
+    if tensor.is_neg() or tensor._is_zerotensor():
+        tensor = tensor.clone()
+    return np.from_dlpack(_Exported(tensor))
 
 
 def writable(tensor: Tensor, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -6,40 +6,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ..arguments import Integer, Layer, Padding, check_layer, describe, integer
 from ..problem import PADDING_MODES, ZEROS
 from ..strategies.blockwise import source_positions
 from .arrays import readable
 from .eager import compute
-from .operator import INPUT, OUTPUT, convolution
+from .eligibility import is_ours, needs_gradient
+from .operator import INPUT, OUTPUT, solve
 from .snapshot import Snapshot
 from .team import on_torch_threads
-
-_PLAIN = Tensor, torch.nn.Parameter
-_DTYPES = torch.float32, torch.float64
-
-
-def is_ours(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    """Plain float32 or float64 CPU tensors, outside tracers that need PyTorch's own operators."""
-    for tensor in (input, weight) if bias is None else (input, weight, bias):
-        if type(tensor) not in _PLAIN or not tensor.is_cpu or tensor.dtype is not input.dtype:
-            return False
-        if tensor.layout is not torch.strided:
-            return False
-    if input.dtype not in _DTYPES or input.is_nested:
-        return False
-    if torch.compiler.is_compiling():
-        watched = torch.compiler.is_exporting()
-    else:  # a dispatch mode would not see the call, and make_fx would record a constant
-        watched = torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
-    return not (
-        watched
-        or torch.is_autocast_enabled("cpu")
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
 
 
 def _layer(input: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> Layer:
@@ -62,14 +38,15 @@ def _padded(x: Tensor, widths: tuple[int, int], mode: int) -> Tensor:
 
 
 def _recorded(layer: Layer, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Through the custom operator, which costs some tens of microseconds more."""
+    """In steps that autograd and `torch.compile` can follow."""
+    outputs = layer.checked_outputs(tuple(input.shape))
     x, widths = input if input.ndim == 3 else input[None], layer.pad_widths(input.shape[-1])
     if layer.mode != ZEROS:
         x, widths = _padded(x, widths, layer.mode), (0, 0)
-    shape = [len(x), layer.channels[1], layer.outputs(input.shape[-1])]
+    shape = [x.shape[0], layer.channels[1], outputs]
     options = [layer.stride, widths[0], layer.dilation, layer.groups]
     operands = (INPUT, weight, x) if layer.transposed else (OUTPUT, x, weight)
-    y = convolution(*operands, bias, shape, options)
+    y = solve(*operands, bias, shape, options)
     return y if input.ndim == 3 else y[0]
 
 
@@ -81,13 +58,12 @@ def convolve(
     snapshot: Snapshot | None = None,
 ) -> Tensor:
     """`options` are those of `arguments.describe`, from the stride to the output padding."""
-    learning = (
-        input.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
-    )
-    if torch.compiler.is_compiling() or (learning and torch.is_grad_enabled()):
+    if torch.compiler.is_compiling():
         return _recorded(_layer(input, weight, bias, options), input, weight, bias)
     w, b = readable(weight), None if bias is None else readable(bias)
     layer = describe(w, b, *options, prepared=snapshot is not None)  # type: ignore[misc]
+    if needs_gradient(input, weight, bias):
+        return _recorded(layer, input, weight, bias)
     return on_torch_threads(compute, layer, input, w, b, snapshot)
 
 

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from .functional import convolve, is_ours
+from .eligibility import is_ours
+from .functional import convolve
 from .snapshot import Snapshot
 
 _Model = TypeVar("_Model", bound=nn.Module)

@@ -4,22 +4,40 @@ A convolution ties together an input, a weight and an output. The operator compu
 three from the other two, and each one's gradients are the other two again, to any order.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arguments import describe, variant
+from ..arguments import Layer, Shape, check_layer, variant
+from ..dispatch import PLANS_KEPT
 from ..gradients import weight_gradient
 from .arrays import readable
 from .eager import compute
+from .eligibility import is_ours, needs_gradient
 from .team import on_torch_threads
 
 INPUT, WEIGHT, OUTPUT = range(3)
 
 
-def _solve(
+@lru_cache(PLANS_KEPT)
+def _layer(
+    shape: Shape,
+    dtype: np.dtype,
+    stride: int,
+    padding: tuple[int, int],
+    dilation: int,
+    groups: int,
+    transposed: bool,
+) -> Layer:
+    extra = 0 if transposed else None
+    layer = check_layer(shape, None, (dtype,), stride, 0, dilation, groups, "zeros", extra)
+    return variant(layer, padding=padding)  # negative where a stride leaves samples unread
+
+
+def _compute(
     threads: int,
     wanted: int,
     a: Tensor,
@@ -28,18 +46,19 @@ def _solve(
     shape: list[int],
     options: list[int],
 ) -> Tensor:
-    three = [readable(a), readable(b)]
-    three.insert(wanted, np.broadcast_to(np.zeros((), three[0].dtype), shape))
-    x, weight, y = three
-    offsets = None if bias is None else readable(bias)
+    shapes: list[Any] = [a.shape, b.shape]
+    shapes.insert(wanted, shape)
+    (_, _, length), weight_shape, (_, _, outputs) = shapes
+    first, second = readable(a), readable(b)
     stride, left, dilation, groups = options
-    extra = 0 if wanted == INPUT else None
-    layer = describe(weight, offsets, stride, 0, dilation, groups, output_padding=extra)
-    right = (y.shape[2] - 1) * stride + layer.span - x.shape[2] - left
-    layer = variant(layer, padding=(left, right))
+    right = (outputs - 1) * stride + (weight_shape[2] - 1) * dilation + 1 - length - left
+    settings = stride, (left, right), dilation, groups
+    layer = _layer(tuple(weight_shape), first.dtype, *settings, wanted == INPUT)
     if wanted == WEIGHT:
-        return torch.from_numpy(weight_gradient(layer.problem(x.shape, x.dtype), y, x))
-    return compute(threads, layer, a if wanted == OUTPUT else b, weight, offsets)
+        problem = layer.problem(first.shape, first.dtype)
+        return torch.from_numpy(weight_gradient(problem, second, first))
+    signal, weight = (a, second) if wanted == OUTPUT else (b, first)
+    return compute(threads, layer, signal, weight, None if bias is None else readable(bias))
 
 
 @torch.library.custom_op("autoconv::convolution", mutates_args=(), device_types="cpu")
@@ -50,7 +69,7 @@ def convolution(
 
     `options` is the stride, the zeros padded on the left, the dilation and the groups.
     """
-    return on_torch_threads(_solve, wanted, a, b, bias, shape, options)
+    return on_torch_threads(_compute, wanted, a, b, bias, shape, options)
 
 
 @convolution.register_fake
@@ -60,7 +79,7 @@ def _(
     return a.new_empty(shape)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -> None:
     ctx.wanted, a, b, _, _, ctx.options = inputs
     ctx.save_for_backward(a, b)
 
@@ -71,7 +90,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
     def gradient(role: int) -> Tensor:
         a, b = three[:role] + three[role + 1 :]
-        return convolution(role, a, b, None, list(three[role].shape), ctx.options)
+        return solve(role, a, b, None, list(three[role].shape), ctx.options)
 
     roles = [role for role in (INPUT, WEIGHT, OUTPUT) if role != ctx.wanted]
     needed = ctx.needs_input_grad
@@ -80,3 +99,26 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 convolution.register_autograd(_backward, setup_context=_remember)
+
+
+class _Convolution(torch.autograd.Function):
+    """The operator without PyTorch's dispatcher, which takes longer than a small layer."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        _remember(ctx, inputs)
+        return on_torch_threads(_compute, *inputs)
+
+    backward = staticmethod(_backward)
+
+
+def solve(
+    wanted: int, a: Tensor, b: Tensor, bias: Tensor | None, shape: list[int], options: list[int]
+) -> Tensor:
+    """`convolution`, by the shortest way that everything watching the call allows."""
+    inputs = wanted, a, b, bias, shape, options
+    if torch.compiler.is_compiling() or not is_ours(a, b, bias):
+        return convolution(*inputs)
+    if needs_gradient(a, b, bias):
+        return _Convolution.apply(*inputs)
+    return on_torch_threads(_compute, *inputs)
