@@ -4,19 +4,21 @@ Taps `p`, `p + phases`, ... all land on outputs a stride apart, so each such pha
 convolution, and the phases are more output channels, interleaved as they are stored.
 """
 
-from functools import cached_property
+import math
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..problem import FLOAT32, Problem, ceil_div, split
-from ..runtime.arrays import contiguous
+from ..runtime.arrays import contiguous, native
 from ..strategies.base import Plan, Weights
 from ..strategies.blockwise import BLOCK_ELEMENTS
 from . import Planner
 
 LONGEST_RUNNING_SUM = 256
+FEW_WEIGHTS = 4096  # are rearranged through a list of their places
 
 
 class PhaseSet(NamedTuple):
@@ -58,31 +60,47 @@ def children(p: Problem) -> dict[int, Problem]:
     return found
 
 
-class _TransposedWeights(Weights):
-    def __init__(self, weight: np.ndarray, bias: np.ndarray | None, p: Problem) -> None:
-        super().__init__(weight, bias)
-        self.problem = p
+def _all_finite(values: np.ndarray) -> bool:
+    return np.count_nonzero(np.isfinite(values)) == values.size  # quicker than `all` on few
 
-    @cached_property
-    def by_phase(self) -> list[Weights] | None:
-        """Weights for each phase set; None if padding, times one of them, would not be zero."""
-        p, found = self.problem, []
-        if not np.isfinite(self.weight).all():
-            return None
-        phases = split(p.taps, p.stride, p.dilation).phases
-        # Channels go last first: two copies that use vectors are far quicker than one that cannot.
-        matrices = self.weight.reshape(p.groups, p.c_in, -1).swapaxes(1, 2)
-        rows = contiguous(matrices, matrices.dtype).reshape(-1, p.taps, p.c_in)
-        tap = p.c_in * rows.itemsize
-        steps = p.taps * tap, tap, rows.itemsize, -phases * tap
-        for first, count, taps in phase_sets(p.taps, p.stride, p.dilation):
-            last_tap = (first + (taps - 1) * phases) * tap
-            view = np.ndarray((len(rows), count, p.c_in, taps), rows.dtype, rows, last_tap, steps)
-            if count > 1:
-                view = contiguous(view, view.dtype)
-            bias = self.bias if self.bias is None or count == 1 else self.bias.repeat(count)
-            found.append(Weights(view.reshape(-1, p.c_in, taps), bias))
-        return found
+
+def _by_phase(weight: np.ndarray, groups: int, stride: int, dilation: int) -> list[np.ndarray]:
+    """The weights of each phase set's child."""
+    c_in, all_taps, found = len(weight) // groups, weight.shape[2], []
+    phases = split(all_taps, stride, dilation).phases
+    # Channels go last first: two copies that use vectors are far quicker than one that cannot.
+    matrices = weight.reshape(groups, c_in, -1).swapaxes(1, 2)
+    rows = contiguous(matrices, matrices.dtype).reshape(-1, all_taps, c_in)
+    tap = c_in * rows.itemsize
+    steps = all_taps * tap, tap, rows.itemsize, -phases * tap
+    for first, count, taps in phase_sets(all_taps, stride, dilation):
+        last_tap = (first + (taps - 1) * phases) * tap
+        view = np.ndarray((len(rows), count, c_in, taps), rows.dtype, rows, last_tap, steps)
+        found.append((contiguous(view, view.dtype) if count > 1 else view).reshape(-1, c_in, taps))
+    return found
+
+
+@lru_cache(64)
+def _places(shape: tuple[int, ...], groups: int, stride: int, dilation: int) -> list[np.ndarray]:
+    return _by_phase(np.arange(math.prod(shape)).reshape(shape), groups, stride, dilation)
+
+
+class _TransposedWeights(Weights):
+    finite: bool | None = None  # until it matters
+    by_phase: list[Weights] | None = None
+
+    def rearrange(self, p: Problem) -> list[Weights]:
+        weight, bias, options = self.weight, self.bias, (p.groups, p.stride, p.dilation)
+        if weight.size <= FEW_WEIGHTS:
+            sets = [weight.take(places) for places in _places(weight.shape, *options)]
+        else:
+            sets = _by_phase(weight, *options)
+        channels = p.groups * p.c_out
+        self.by_phase = [
+            Weights(rows, None if bias is None else bias.repeat(len(rows) // channels))
+            for rows in sets
+        ]
+        return self.by_phase
 
 
 class Transposed(Plan):
@@ -102,17 +120,27 @@ class Transposed(Plan):
         return [(index, self.planner(child)) for index, child in children(self.problem).items()]
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
-        return _TransposedWeights(weight, bias, self.problem)
+        return _TransposedWeights(weight, bias)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        by_phase = None if self.scatter else packed.by_phase
-        if by_phase is None:
+        if self.scatter or packed.finite is False or not self._run_phases(x, packed, y):
             with np.errstate(all="ignore"):
-                return self._scatter(x, packed.weight, packed.bias, y)
+                self._scatter(x, packed.weight, packed.bias, y)
+
+    def _run_phases(self, x: np.ndarray, packed: Any, y: np.ndarray) -> bool:
+        """False if a weight is not finite, so that the children's padding has spread it."""
+        seen_before = packed.by_phase is not None
+        by_phase = packed.by_phase or packed.rearrange(self.problem)
         if self.has_gaps:
             y[...] = 0 if packed.bias is None else packed.bias[:, None]
         for index, plan in self.plans:
             plan.run(x, by_phase[index].packed_for(plan), y)
+        if packed.finite is None:
+            # Such a weight spoils every output of its phase, and there are fewer phases to look at.
+            if not seen_before and _all_finite(y[0, :, : self.problem.stride]):
+                return True
+            packed.finite = _all_finite(packed.weight)
+        return packed.finite
 
     def _scatter(
         self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, y: np.ndarray
@@ -125,7 +153,7 @@ class Transposed(Plan):
         left = max(0, -p.pad_left)
         length = left + max((p.length - 1) * p.stride + p.span, p.pad_left + p.outputs)
         total = np.zeros((p.groups, p.batch, p.c_out, length), wide)
-        signal = np.require(weight, dtype, "A").reshape(1, p.groups * p.c_in, -1)
+        signal = native(weight, dtype).reshape(1, p.groups * p.c_in, -1)
         width = max(1, BLOCK_ELEMENTS // (p.batch * p.groups * p.c_out * p.taps))
         for start in range(0, p.length, width):
             block = x[..., start : start + width]
@@ -153,5 +181,5 @@ def scatter_child(p: Problem, samples: int) -> Problem:
 
 def scatter_is_cheaper(p: Problem) -> bool:
     """Whether one call has too few samples to repay rearranging the weights."""
-    few = p.batch * p.length <= 64 and p.c_in >= 32 and p.taps <= 16 * p.stride
+    few = p.batch * p.length <= min(p.c_in // 8, 128) and p.taps <= 16 * p.stride
     return few and p.dtype.kind == "f" and p.c_out * p.terms >= 1 << 15 and p.dilation == 1

@@ -48,7 +48,9 @@ def _copier(
     order = sorted(range(5), key=lambda axis: (axis == innermost, axis == nearest, axis in long))
     divided = next((axis for axis in long if shape[axis] >= SLICE), long[0])
     size = math.prod(shape)
-    length = SLICE * ceil_div(WORTH_A_KERNEL * shape[divided], size * SLICE)
+    # Longer slices read longer runs, as long as each thread still gets several.
+    wanted = min(8, shape[divided] // (4 * threads * SLICE))
+    length = SLICE * max(wanted, ceil_div(WORTH_A_KERNEL * shape[divided], size * SLICE))
     job, tasks = CopyJob(order.index(divided), length), ceil_div(shape[divided], length)
     return order, _launcher("copy.task", dtype, job, tasks, 1.5 * size)
 

@@ -66,9 +66,8 @@ def _block(p: Problem, room: int, wanted: int, turned: bool) -> tuple[int, int]:
     lanes, band = isa.lanes(itemsize), isa.tile_rows
     tile = isa.tile_columns(min(p.c_out, band)) * lanes
     narrowest = max(tile, 768 // itemsize if p.c_out > 2 * band else min(p.span // p.stride, 1024))
-    widest = (
-        TURNED_WIDTH if turned and p.groups * max(p.c_in, p.c_out) > 4 else WIDEST
-    ) // itemsize
+    many_turned = turned and p.groups * max(p.c_in, p.c_out) > 4
+    widest = (TURNED_WIDTH if many_turned else WIDEST) // itemsize
     width = evenly(p.outputs, max(narrowest, min(room // (p.c_in * _phases(p)), widest)), tile)
 
     rows, signals = p.c_out, p.batch * p.groups

@@ -28,6 +28,14 @@ class RowsPlan(PlainPlan):
         return super().pack(weight, bias)
 
 
+def _column_tasks(p: Problem, columns: int) -> tuple[int, int, int]:
+    """The items and outputs of a task with about so many columns, and the number of such tasks."""
+    columns = max(columns, COLUMNS)
+    width = min(p.outputs, evenly(p.outputs, columns, COLUMNS))
+    items = evenly(p.batch, columns // width)
+    return items, width, p.groups * ceil_div(p.batch, items) * ceil_div(p.outputs, width)
+
+
 class Dot(Strategy):
     name = "direct:dot"
 
@@ -53,32 +61,19 @@ class Dot(Strategy):
         channels = min(p.c_in, evenly(p.c_in, chunk // taps, 1 if taps >= 64 else 16))
         column_step = odd_lines(channels * taps, itemsize)
         room = machine.l2_bytes() * 3 // 8 if p.c_out > ROWS else 24 << 10
-        columns = max(COLUMNS, min(96, room // (column_step * itemsize)))
+        items, width, tasks = _column_tasks(p, min(96, room // (column_step * itemsize)))
 
-        def column_tasks(columns: int) -> tuple[int, int, int]:
-            width = min(p.outputs, evenly(p.outputs, columns, COLUMNS))
-            items = evenly(p.batch, columns // width)
-            return items, width, p.groups * ceil_div(p.batch, items) * ceil_div(p.outputs, width)
-
-        items, width, tasks = column_tasks(columns)
         # Every task packs its columns afresh, so rows are split only as far as threads need.
         parts = ceil_div(wanted if p.c_out >= 64 * wanted else ceil_div(wanted, 4), tasks)
-        rows = min(
-            p.c_out,
-            evenly(
-                p.c_out,
-                min(512, ceil_div(p.c_out, max(parts, min(threads, wanted) // tasks))),
-                ROWS,
-            ),
-        )
-        if tasks * ceil_div(p.c_out, rows) < wanted and items * width > COLUMNS * ROWS:
-            items, width, tasks = column_tasks(
-                max(COLUMNS, items * width * tasks * ceil_div(p.c_out, rows) // wanted)
-            )
+        parts = max(parts, min(threads, wanted) // tasks)
+        rows = min(p.c_out, evenly(p.c_out, min(512, ceil_div(p.c_out, parts)), ROWS))
+        row_tasks = ceil_div(p.c_out, rows)
+        if tasks * row_tasks < wanted and items * width > COLUMNS * ROWS:
+            items, width, tasks = _column_tasks(p, items * width * tasks * row_tasks // wanted)
+
         scratch = Scratch()
         scratch.take(items * width * column_step)
         sums_at = scratch.take(2 * rows * items * width)
         job = DotJob(items, width, rows, channels, taps, column_step, sums_at)
-        tasks *= ceil_div(p.c_out, rows)
-        launch = launcher("dot.task", p, job, tasks, cycles, threads, scratch.size)
+        launch = launcher("dot.task", p, job, tasks * row_tasks, cycles, threads, scratch.size)
         return (RowsPlan if channels == 1 else PlainPlan)(p.dtype, launch)

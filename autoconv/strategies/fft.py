@@ -91,11 +91,8 @@ class FftPlan(GuardedPlan):
     def __init__(self, p: Problem, threads: int, size: int, work: Work) -> None:
         itemsize, l2 = p.dtype.itemsize, machine.l2_bytes()
         lanes, phases = machine.isa().lanes(itemsize), guarded_phases(p, SAFE_OCTAVES)
-        terms, hop, apart = (
-            p.c_in * phases.phases,
-            size - phases.taps + 1,
-            odd_lines(size, itemsize),
-        )
+        terms, hop = p.c_in * phases.phases, size - phases.taps + 1
+        apart = odd_lines(size, itemsize)
         blocks = ceil_div(p.outputs, phases.residues * hop)
         all_blocks = p.batch * blocks * min(phases.residues, p.outputs)
         wanted = tasks_wanted(work.cycles, threads)
@@ -108,36 +105,35 @@ class FftPlan(GuardedPlan):
             steps = p.c_out * terms * 2 * lanes, terms * 2 * lanes, 2 * lanes
             fitting = LARGEST_SCRATCH // 8 // (terms * size * itemsize)
             together = evenly(all_blocks, min(MOST_BLOCKS, fitting))
-            rows_together = evenly(
-                p.c_out, min(16, max(4, l2 // 2 // (together * size * itemsize)))
-            )
+            in_cache = l2 // 2 // (together * size * itemsize)
+            rows_together = evenly(p.c_out, min(16, max(4, in_cache)))
         tasks = p.groups * ceil_div(all_blocks, together)
-        parts = ceil_div(
-            wanted if p.c_out > 8 * terms else min(wanted, max(threads, wanted // 4)), tasks
-        )
-        rows = evenly(p.c_out, ceil_div(p.c_out, parts))
+        if p.c_out <= 8 * terms:  # tasks that split the rows repeat costly input transforms
+            wanted = min(wanted, max(threads, wanted // 4))
+        rows = evenly(p.c_out, ceil_div(p.c_out, ceil_div(wanted, tasks)))
 
-        whole = (terms + p.c_out) * _transform_cycles(
-            size, itemsize
-        ) + terms * p.c_out * size / lanes
-        direct = p.terms * tile_cycles(p.c_out, 8) / (8 * lanes) * phases.residues
+        transforms = (terms + p.c_out) * _transform_cycles(size, itemsize)
+        one_block = transforms + terms * p.c_out * size / lanes
+        one_sum = p.terms * tile_cycles(p.c_out, 8) / (8 * lanes) * phases.residues
         scratch = Scratch()
         scratch.take(phases.phases * apart)
         self.job = FftJob(
-            phases,
-            _fourier(size, p.dtype),
-            hop,
-            blocks,
-            together,
-            rows,
-            rows_together,
-            apart,
-            *steps,
-            int(whole / direct),
-            scratch.take(apart) if terms > 1 else 0,
-            scratch.take(2 * (1 + MOST_BLOCKS + RANGE * (MOST_BLOCKS + REDO_CAPACITY))),
-            scratch.take(together * terms * apart),
-            scratch.take(together * rows_together * apart),
+            split=phases,
+            fourier=_fourier(size, p.dtype),
+            hop=hop,
+            blocks=blocks,
+            together=together,
+            rows=rows,
+            rows_together=rows_together,
+            spectrum_step=apart,
+            bin_step=steps[0],
+            row_step=steps[1],
+            term_step=steps[2],
+            worth_transform=int(one_block / one_sum),
+            peaks_at=scratch.take(apart) if terms > 1 else 0,
+            ranges_at=scratch.take(2 * (1 + MOST_BLOCKS + RANGE * (MOST_BLOCKS + REDO_CAPACITY))),
+            spectra_at=scratch.take(together * terms * apart),
+            sums_at=scratch.take(together * rows_together * apart),
         )
         self.work, self.terms, self.packing = work, terms, ("fft", size, itemsize)
         tasks *= ceil_div(p.c_out, rows)
@@ -150,18 +146,9 @@ class FftPlan(GuardedPlan):
     def _transformer(self) -> tuple[Callable[..., int], Callable[[], np.ndarray]]:
         p, job = self.problem, self.job
         tasks, cycles = p.groups * p.c_out * p.c_in, self.work.packing + self.work.packing_memory
-        return (
-            launcher(
-                "overlap_save.weights_task",
-                p,
-                job,
-                tasks,
-                cycles,
-                self.threads,
-                2 * job.spectrum_step,
-            ),
-            allocator((p.groups, p.c_out * self.terms * job.fourier.size), p.dtype),
-        )
+        scratch, shape = 2 * job.spectrum_step, (p.groups, p.c_out * self.terms * job.fourier.size)
+        launch = launcher("overlap_save.weights_task", p, job, tasks, cycles, self.threads, scratch)
+        return launch, allocator(shape, p.dtype)
 
     def transform_weights(self, weight: np.ndarray) -> tuple[np.ndarray, ...] | None:
         launch, allocate = self._transformer

@@ -106,6 +106,15 @@ def _short(d: _Draws) -> Sizes:
     return sizes | {"outputs": d.size(1, 64), "stride": d.sometimes(0.25, 2, 4)}
 
 
+def _heavy(d: _Draws) -> Sizes:
+    """The deep end of a model, where the weights outgrow the cache and the signal."""
+    sizes = d.choice([_dense, _strided, _transposed])(d)
+    c_in = d.channels(256, 1024)
+    c_out = d.channels(c_in // 2, c_in) * sizes.get("interleave", 1)
+    outputs = d.choice([d.size(1, 64), d.size(64, 4000), d.size(64, 4000)])
+    return sizes | {"c_in": c_in, "c_out": c_out, "outputs": outputs, "n": 1, "groups": 1}
+
+
 def _tiny(d: _Draws) -> Sizes:
     sizes = {"c_in": d.size(1, 8), "c_out": d.size(1, 8), "kernel": d.size(1, 12)}
     return sizes | {"outputs": d.size(1, 300), "n": d.size(1, 1000)}
@@ -125,6 +134,7 @@ def _weight_gradient(d: _Draws) -> Sizes:
 KINDS: tuple[Callable[[_Draws], Sizes], ...] = (
     *(_dense, _thin, _depthwise, _long, _short, _dense, _strided, _transposed, _tiny),
     *(_dense, _thin, _long, _pointwise, _depthwise, _dense, _framed, _weight_gradient),
+    *(_heavy, _strided),
 )
 
 
@@ -145,7 +155,7 @@ def _draw(d: _Draws, kind: Callable[[_Draws], Sizes], dtype: str, threads: int) 
             sizes["kernel"], 48 * sizes["stride"] + ceil_div(sizes["kernel"], sizes["outputs"])
         )
         elements = sizes["n"] * sizes["c_in"] * (length + span) + results * sizes["c_out"]
-        scale = 2 if dtype == "float64" else 1
+        scale = (2 if dtype == "float64" else 1) / (2 if kind is _heavy else 1)
         if (
             scale * pairs * results * taps <= MOST_PRODUCTS
             and scale * (elements + 2 * pairs * sizes["kernel"]) <= MOST_ELEMENTS
