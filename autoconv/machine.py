@@ -1,14 +1,17 @@
-"""What this computer is: its CPU, instruction sets, caches and the threads that it allows."""
+"""What this computer is: its CPU, instruction sets, caches, and the limits set on it."""
 
 import math
 import os
 import platform
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
 from llvmlite import binding
+
+CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 class Isa(NamedTuple):
@@ -87,28 +90,33 @@ def l2_bytes() -> int:
     return min(max(int(kibibytes) if kibibytes.isdigit() else 512, 256), 2048) * 1024
 
 
-def cpu_quota(root: Path = Path("/sys/fs/cgroup"), membership: str = "/proc/self/cgroup") -> float:
-    """The CPUs' worth of time that control groups allow this process; infinite if unlimited."""
-    limits = []
-    for line in ["0::/", "1:cpu:/", *_read(membership).splitlines()]:
+def _group_limits(controller: str, files_1: tuple[str, ...], file_2: str) -> Iterator[list[int]]:
+    """The numbers that limit this process's control group and each above it, in either version."""
+    for line in ["0::/", f"1:{controller}:/", *_read(MEMBERSHIP).splitlines()]:
         controllers, _, name = line.partition(":")[2].partition(":")
+        if controllers and controller not in controllers.split(","):
+            continue
+        root, files = (CGROUPS / controller, files_1) if controllers else (CGROUPS, (file_2,))
         group = Path(name.lstrip("/"))
         for level in (group, *group.parents):
-            if not controllers:  # version 2
-                limits.append(_read(root / level / "cpu.max").split())
-            elif "cpu" in controllers.split(","):
-                files = "cpu.cfs_quota_us", "cpu.cfs_period_us"
-                limits.append([_read(root / "cpu" / level / file) for file in files])
-    pairs = [pair for pair in limits if len(pair) == 2 and all(map(str.isdecimal, pair))]
-    quotas = [int(quota) / int(period) for quota, period in pairs]
-    return min(quotas, default=math.inf)
+            words = [word for file in files for word in _read(root / level / file).split()]
+            if len(words) == len(files_1) and all(map(str.isdecimal, words)):
+                yield list(map(int, words))
 
 
 def usable_cpus() -> int:
     """The CPUs that this process may use, given its affinity and its container's quota."""
     affinity = getattr(os, "sched_getaffinity", None)
     cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return max(1, math.ceil(min(cpus, cpu_quota())))
+    limits = _group_limits("cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cpu.max")
+    return max(1, math.ceil(min([cpus, *(quota / period for quota, period in limits)])))
+
+
+def usable_memory() -> int:
+    """The bytes of memory in the machine, or its container's limit if that is less."""
+    limits = _group_limits("memory", ("memory.limit_in_bytes",), "memory.max")
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(limit for (limit,) in limits)])
 
 
 def cache_dir() -> Path:

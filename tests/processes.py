@@ -15,16 +15,15 @@ AUTOCONV = [sys.executable, "-m", "autoconv"]
 def calling(function, *arguments):
     """The command that calls a test module's function, with literals, in a new interpreter."""
     module, name = function.__module__, function.__name__
-    code = (
-        f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r}); "
-        f"import {module}; {module}.{name}(*{arguments!r})"
-    )
-    return [sys.executable, "-X", "faulthandler", "-c", code]
-
-
-def _answer_ctrl_c():
-    """A test run that a shell put in the background would pass on that it ignores Ctrl-C."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    statements = [
+        "import signal, sys",
+        # A test run that a shell put in the background would pass on that it ignores Ctrl-C.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)",
+        f"sys.path.insert(0, {str(Path(__file__).parent)!r})",
+        f"import {module}",
+        f"{module}.{name}(*{arguments!r})",
+    ]
+    return [sys.executable, "-X", "faulthandler", "-c", "; ".join(statements)]
 
 
 @contextmanager
@@ -37,7 +36,6 @@ def started(command, **environment):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=_answer_ctrl_c,
     ) as process:
         try:
             yield process

@@ -1,20 +1,18 @@
 """No candidate touches a byte outside the user's arrays, under any instruction set.
 
 Each array lies against an inaccessible page, so a stray access kills the process. The sweep
-therefore runs as a script, which names each call before making it.
+therefore runs in a process of its own, and names each call before making it.
 """
 
 import ctypes
 import mmap
-import os
-import subprocess
-import sys
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 from problems import EDGES, make
+from processes import calling, run
 
 from autoconv import machine
 
@@ -55,7 +53,8 @@ class Fence:
         return placed
 
 
-def sweep():
+def sweep(isa):
+    assert machine.isa().name == isa
     fences = {name: Fence() for name in ("x", "w", "bias", "out")}
     problems = [problem for sizes in EDGES.values() for problem in sizes] + EXTRA
     for index, (shape, options) in enumerate(problems):
@@ -75,18 +74,6 @@ def sweep():
                     case.check(fenced.run(strategy, out=fences["out"].place(blank, at_end, swap)))
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
-@pytest.mark.parametrize("isa", ["avx512", "avx2", "sse2"])
+@pytest.mark.parametrize("isa", machine.runnable_isas())
 def test_arrays_against_inaccessible_pages(isa):
-    if isa not in machine.runnable_isas():
-        pytest.skip(f"this CPU does not run {isa}")
-    command = [sys.executable, "-X", "faulthandler", __file__]
-    environment = os.environ | {"AUTOCONV_ISA": isa}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    last_call = done.stdout.splitlines()[-1:]
-    assert done.returncode == 0, f"{last_call}\n{done.stderr}"
-    assert last_call
-
-
-if __name__ == "__main__":
-    sweep()
+    assert run(calling(sweep, isa), AUTOCONV_ISA=isa).stdout

@@ -56,7 +56,9 @@ class TuneResult:
             )
         elif not self.measured and not self.notes:
             lines.append("All were measured before; `--again` measures them afresh.")
-        return "\n".join(map(plain, [*lines, f"Table: {self.path}"]))
+        if self.path.exists():
+            lines.append(f"Table: {self.path}")
+        return "\n".join(map(plain, lines))
 
 
 def _queue(run: Run, asked: list[Bucket], standard: int, again: bool) -> dict[Bucket, bool]:

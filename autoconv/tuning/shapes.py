@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .. import machine
 from ..arguments import Layer, Shape, checked_dtype, describe, describe_transposed, integer
 from ..calls import deciding_problem
 from ..dispatch import RECORD_VARIABLE
@@ -60,9 +61,9 @@ def check_memory(bucket: Bucket) -> None:
     p = bucket.problem()
     elements = p.results + bucket.n * bucket.c_in * bucket.length + bucket.c_out * p.terms
     size = elements * p.dtype.itemsize
-    if size > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2:
+    if size > machine.usable_memory() / 2:
         raise MemoryError(
-            f"{bucket} cannot be tuned: its {size / 2**30:,.0f} GiB are over half of the memory"
+            f"{bucket} cannot be tuned: its {size / 2**30:,.1f} GiB are over half of the memory"
         )
 
 
