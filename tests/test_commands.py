@@ -42,8 +42,8 @@ def test_show_all_lists_every_bucket(cache, cli):
 @pytest.mark.parametrize(
     ("options", "winner", "seconds", "runner_up", "its_seconds"),
     [
-        ((), "spectral:64", 81582e-9, "fft:16x", 106851e-9),
-        (("--prepared",), "fft:16x", 31262e-9, "spectral:64", 55458e-9),
+        ((), "spectral:64", 81582e-9, "fft:2x", 106851e-9),
+        (("--prepared",), "fft:2x", 31262e-9, "spectral:64", 55458e-9),
     ],
 )
 def test_json(options, winner, seconds, runner_up, its_seconds, shown):
@@ -51,6 +51,14 @@ def test_json(options, winner, seconds, runner_up, its_seconds, shown):
     assert (row["winner"], row["runner_up"], row["own"]) == (winner, runner_up, False)
     assert row["seconds"] == row["candidates"][winner] == pytest.approx(seconds)
     assert row["margin"] == pytest.approx(its_seconds / seconds)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_table_saved_again_by_an_editor(encoding, table_path, cli):
+    before, document = cli("show", "--json").stdout, json.loads(table_path.read_text())
+    text = json.dumps(document | {"comment": "mine"}, indent=2, sort_keys=True)
+    table_path.write_text(text, encoding, newline="\r\n")
+    assert cli("show", "--json").stdout == before
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,14 @@ NEAREST = 8  # rows that `--shape` shows
 SAMPLE = 6  # rows under the summary
 
 
+def _ranked(entry: Entry, prepared: bool) -> dict[str, int]:
+    """Nanoseconds, fastest first. Ties go by the registry's order, as they do in the dispatcher."""
+    names = [name for name in STRATEGIES if name in entry.timings]
+    names += sorted(entry.timings.keys() - STRATEGIES.keys())
+    times = [(name, int(entry.timings[name][not prepared])) for name in names]
+    return dict(sorted(times, key=lambda pair: pair[1]))
+
+
 class Row(NamedTuple):
     """One bucket's outcome, for `conv1d` or for prepared weights."""
 
@@ -39,8 +47,8 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, bucket: Bucket, entry: Entry, prepared: bool) -> "Row":
-        times = {name: timing[not prepared] for name, timing in entry.timings.items()}
-        winner, *others = sorted(times, key=times.__getitem__)
+        times = _ranked(entry, prepared)
+        winner, *others = times
         row = cls(bucket, entry.own, winner, times[winner] / 1e9, None, None, False)
         for name in others:
             if name.partition(":")[0] != row.family:
@@ -117,8 +125,8 @@ def select(
 
 def as_json(shown: Shown, rows: list[Row], prepared: bool) -> dict[str, Any]:
     def entry(row: Row) -> dict[str, Any]:
-        timings = shown.table.entries[row.bucket].timings
-        seconds = {name: timing[not prepared] / 1e9 for name, timing in timings.items()}
+        times = _ranked(shown.table.entries[row.bucket], prepared)
+        seconds = {name: nanoseconds / 1e9 for name, nanoseconds in times.items()}
         return row._asdict() | {"bucket": row.bucket._asdict(), "candidates": seconds}
 
     return {
