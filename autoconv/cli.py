@@ -109,7 +109,7 @@ def tune(
                 shapes, command=command or (), quick=quick, budget=budget, again=again, **given
             )
         except KeyboardInterrupt:
-            _warn("Stopped. What was measured is kept, and the next run goes on from there.")
+            _warn("Stopped. What was measured is kept, and the same command goes on from there.")
             raise typer.Exit(130) from None
     typer.echo(result)
 

@@ -13,6 +13,7 @@ import autoconv
 from autoconv import dispatch
 from autoconv.strategies.blockwise import BlockwisePlan
 from autoconv.table import storage
+from autoconv.table.buckets import Bucket
 from autoconv.table.storage import Entry, Timing
 from autoconv.tuning import ledger, progress, search, timing
 from autoconv.tuning import run as runs
@@ -46,17 +47,32 @@ def test_own_shape_times_every_candidate_once(cache, cli):
     assert "Measured 1 bucket in" in cli(*words, "--again").stdout
 
 
+def test_tuning_from_python_takes_effect_at_once(table_path):
+    case = make(SHAPE)
+    assert case.explain().evidence[0].share < 1
+    assert autoconv.tune([SHAPE], progress=False).path == table_path
+    assert case.explain().evidence == [(case.explain().bucket, True, 1.0)]
+    assert len(entries()) == 7  # those of the sample are kept
+
+
 @pytest.mark.parametrize(
     "options",
-    [{"transposed": True, "stride": 4, "output_padding": 1}, {"dtype": "complex128"}],
-    ids=["transposed", "complex"],
+    [{"transposed": True, "stride": 2}, {"dtype": "complex128"}, {"dtype": "float16"}],
+    ids=["two sets of phases", "complex", "float16"],
 )
-def test_tuning_from_python_takes_effect_at_once(options, table_path):
+def test_own_shape_covers_what_its_calls_reduce_to(options, cache, monkeypatch):
+    autoconv.tune([SHAPE], progress=False, **options)
+    chosen_for, choose = set(), dispatch.choose
+
+    def noting(p, settings):
+        chosen_for.add(Bucket.of(p, settings.threads))
+        return choose(p, settings)
+
+    monkeypatch.setattr(dispatch, "choose", noting)
     case = make(SHAPE, **options)
-    assert case.explain().evidence[0].share < 1
-    assert autoconv.tune([SHAPE], progress=False, **options).path == table_path
-    assert case.explain().evidence == [(case.explain().bucket, True, 1.0)]
-    assert len(entries()) > 6  # those of the sample are kept
+    case.check(case.run())
+    case.check(case.prepare()(case.x))
+    assert chosen_for == set(entries())
 
 
 @pytest.mark.parametrize(
@@ -151,7 +167,7 @@ def test_budget_is_kept_and_the_next_run_goes_on(simulated, capsys):
     first = autoconv.tune(budget=15)
     assert 13.5 <= simulated.now <= 16.5
     assert list(entries()) == first_buckets(first.measured)
-    assert f"Time ran out with {search.FULL_BUCKETS - first.measured} left" in str(first)
+    assert f"too short for {search.FULL_BUCKETS - first.measured} more" in str(first)
     shown = capsys.readouterr().err
     assert f"of {search.FULL_BUCKETS} buckets, " in shown and " s left" in shown
 
@@ -167,7 +183,7 @@ def test_timing_stops_at_its_deadline(cache):
 
 def test_budget_too_short_to_measure(cache):
     report = str(autoconv.tune(budget=1e-6, progress=False))
-    assert "Measured 0 buckets" in report and "Table:" not in report
+    assert "allow more time" in report and "Table:" not in report
     assert not storage.stored_paths()
 
 

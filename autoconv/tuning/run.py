@@ -17,13 +17,15 @@ from ..table.prediction import Predictor, digest
 from ..table.storage import Entry, Table, Timing
 from . import ledger
 from .progress import Report
-from .shapes import check_memory
+from .shapes import array_bytes, check_memory
 from .timing import OutOfTime, measure
 
 SAVE_EVERY = 5  # seconds
 BLAS_SPIN = 0.12  # seconds for which its threads stay busy after a call
 BLAS_SHARE = 0.2  # of the time that the other candidates took, at most
-CALLS_UNCHECKED = 8  # about the most that `measure` makes between two looks at the clock
+# About the most that `measure` does between two looks at the clock: calls of the best candidate,
+# and making and checking the arrays.
+CALLS_UNCHECKED, UNCHECKED_NS_A_BYTE = 12, 1
 
 
 def compile_everything() -> Iterator[None]:
@@ -94,7 +96,8 @@ class Run:
                 time.sleep(max(0, BLAS_SPIN - self.saving_takes))
             needed = (time.monotonic() - start) / done * (len(queue) - done)
             left = max(0, min(needed, self.time_left()))
-            report(f"Measured {done} of {len(queue)} buckets, {left:.0f} s left", done / len(queue))
+            measured = f"Measured {len(self.measured)} of {len(queue)} buckets"
+            report(f"{measured}, {left:.0f} s left", done / len(queue))
         self._time_blas()
 
     def _add(self, bucket: Bucket, own: bool) -> None:
@@ -114,7 +117,8 @@ class Run:
             if not strategies:
                 return {}
             expected = self.untuned.nanoseconds(p, bucket.threads, False, strategies, True)
-            unchecked = CALLS_UNCHECKED * min([best_ns, *expected.values()]) * 1e-9
+            calls_ns = CALLS_UNCHECKED * min([best_ns, *expected.values()])
+            unchecked = (calls_ns + UNCHECKED_NS_A_BYTE * array_bytes(bucket)) * 1e-9
             if 0 < self.time_left() < unchecked:  # a smaller one may still fit
                 return {}
             deadline = self.deadline - self.saving_takes - unchecked

@@ -51,9 +51,8 @@ class TuneResult:
                 f"(geometric mean; at most {self.largest_gain:.2f}x)."
             )
         if self.remaining:
-            lines.append(
-                f"Time ran out with {self.remaining} left; the next run goes on from there."
-            )
+            advice = "the same command goes on from there" if self.measured else "allow more time"
+            lines.append(f"The budget was too short for {self.remaining} more; {advice}.")
         elif not self.measured and not self.notes:
             lines.append("All were measured before; `--again` measures them afresh.")
         if self.path.exists():
@@ -112,14 +111,16 @@ def tune(
     if not isinstance(shapes, Iterable):
         raise TypeError(f"shapes must be a list of (N, C_in, C_out, F, K), not {shapes!r}")
     notes: list[str] = []
+    start = time.monotonic()
     asked = [b for shape in shapes for b in buckets_of(shape, get_num_threads(), **options)]
     if options and not asked:
         raise ValueError(f"{', '.join(options)} can only be given with shapes")
     if command:
+        spent = time.monotonic() - start
         asked += recorded_buckets(command, notes)
+        start = time.monotonic() - spent
 
     standard, seconds = (QUICK_BUCKETS, QUICK_SECONDS) if quick else (FULL_BUCKETS, FULL_SECONDS)
-    start = time.monotonic()
     run = Run(start + float(budget or (math.inf if asked else seconds)), notes)
     queue = _queue(run, asked, 0 if asked else standard, again)
     try:

@@ -4,17 +4,17 @@ import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import machine
+from .. import dispatch, machine
 from ..arguments import Layer, Shape, checked_dtype, describe, describe_transposed, integer
 from ..calls import deciding_problem
-from ..dispatch import RECORD_VARIABLE
+from ..functional import apply
 from ..table.buckets import Bucket
 
 OPTIONS = "stride", "padding", "dilation", "groups", "dtype", "transposed", "output_padding"
@@ -56,47 +56,69 @@ def layer_of(
     return layer, (n, c_in, length), weight.dtype
 
 
-def check_memory(bucket: Bucket) -> None:
-    """Timing needs real arrays, where the user's may have been mapped from a file."""
+def array_bytes(bucket: Bucket) -> int:
     p = bucket.problem()
     elements = p.results + bucket.n * bucket.c_in * bucket.length + bucket.c_out * p.terms
-    size = elements * p.dtype.itemsize
-    if size > machine.usable_memory() / 2:
+    return elements * p.dtype.itemsize
+
+
+def check_memory(bucket: Bucket) -> None:
+    """Timing needs real arrays, where the user's may have been mapped from a file."""
+    if (size := array_bytes(bucket)) > machine.usable_memory() / 2:
         raise MemoryError(
             f"{bucket} cannot be tuned: its {size / 2**30:,.1f} GiB are over half of the memory"
         )
 
 
+@contextmanager
+def _recording() -> Iterator[list[Bucket]]:
+    """Afterwards, the problems that this process or its children planned, the most work first."""
+    buckets: list[Bucket] = []
+    with tempfile.NamedTemporaryFile("r") as log:
+        outer = os.environ.get(dispatch.RECORD_VARIABLE, "")
+        os.environ[dispatch.RECORD_VARIABLE] = log.name
+        dispatch.forget()  # a plan is recorded only when it is made
+        try:
+            yield buckets
+        finally:
+            os.environ[dispatch.RECORD_VARIABLE] = outer
+        planned = {Bucket(*json.loads(line)) for line in log}
+    buckets += sorted(planned, key=lambda b: (-b.problem().results * b.problem().terms, b))
+
+
 def buckets_of(shape: Sequence[int], threads: int, **options: Any) -> list[Bucket]:
-    """What `conv1d` and `prepare` reduce this shape to; for a transposed one they may differ."""
+    """What `conv1d` and `prepare` reduce this shape to."""
     if unknown := [name for name in options if name not in OPTIONS]:
         raise TypeError(
             f"{unknown[0]} is not an option of a shape; these are: {', '.join(OPTIONS)}"
         )
-    buckets = []
-    for prepared in (False, True):
-        layer, input_shape, dtype = layer_of(shape, **options, prepared=prepared)
-        p = deciding_problem(layer, layer.problem(input_shape, dtype))
-        if p.dtype.char not in "fd":
-            raise ValueError(f"dtype {dtype} has only one strategy, so there is nothing to tune")
-        buckets.append(Bucket.of(p, threads))
-        check_memory(buckets[-1])
+    layer, input_shape, dtype = layer_of(shape, **options)
+    p = deciding_problem(layer, layer.problem(input_shape, dtype))
+    if p.dtype.char not in "fd":
+        raise ValueError(f"dtype {dtype} has only one strategy, so there is nothing to tune")
+    check_memory(Bucket.of(p, threads))
+    if dtype == p.dtype and not layer.transposed:
+        return [Bucket.of(p, threads)]
+    # Reductions plan their blocks and phases as they run, so only a call shows them all.
+    zero = np.zeros((), dtype)
+    x, weight = np.broadcast_to(zero, input_shape), np.broadcast_to(zero, layer.weight_shape)
+    with _recording() as buckets:
+        for prepared in (False, True):
+            apply(layer_of(shape, **options, prepared=prepared)[0], x, weight, None, None)
+    if not buckets:
+        raise ValueError("no tap reaches the output, so there is nothing to tune")
     return buckets
 
 
 def recorded_buckets(command: Sequence[str], notes: list[str]) -> list[Bucket]:
-    """Run a command, and return the problems that it planned, the most work first."""
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "problems"
-        log.touch()
-        environment = os.environ | {RECORD_VARIABLE: str(log)}
+    """Run a command, and return the problems that it planned."""
+    with _recording() as buckets:
         try:
-            status = subprocess.run(command, env=environment).returncode
+            status = subprocess.run(command).returncode
         except OSError as error:
             raise ValueError(f"command {command[0]!r} cannot be run: {error.strerror}") from None
-        buckets = {Bucket(*json.loads(line)) for line in log.read_text().splitlines()}
     if not buckets:
         raise ValueError(f"command ended with status {status} and never called autoconv")
     if status:
         notes.append(f"The command ended with status {status}; what it called until then is tuned.")
-    return sorted(buckets, key=lambda b: (-b.problem().results * b.problem().terms, b))
+    return buckets
