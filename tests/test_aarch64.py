@@ -1,7 +1,10 @@
 """Every kernel compiles for AArch64 with NEON, whatever the host is."""
 
+from pathlib import Path
+
 from processes import calling, run
 
+import autoconv
 from autoconv import machine
 from autoconv.runtime import linker
 from autoconv.tuning.run import compile_everything
@@ -32,4 +35,6 @@ def compile_for_neon(itemsize):
 
 def test_kernels_compile_for_neon(dtype):
     compiled = set(run(calling(compile_for_neon, dtype.itemsize)).stdout.split())
-    assert compiled >= {"direct.task", "tiled.task", "overlap_save.task", "transforms.forward"}
+    sources = Path(autoconv.__file__).parent.glob("kernels/*.py")
+    tasks = {f"{path.stem}.task" for path in sources if "\ndef task(" in path.read_text()}
+    assert tasks and tasks <= compiled

@@ -73,6 +73,15 @@ def sweep(isa):
                     print(f"{strategy} on {case}, {at_end=}, channels_last={swap}", flush=True)
                     case.check(fenced.run(strategy, out=fences["out"].place(blank, at_end, swap)))
 
+    # Large enough for kernels to convert other dtypes, and with an odd tail.
+    for dtype, at_end in product(("float16", "int16", "complex64"), (False, True)):
+        case = make((2, 3, 3, 401, 3), dtype)
+        print(f"{case}, {at_end=}", flush=True)
+        expected = case.run()
+        out = fences["out"].place(np.zeros_like(expected), at_end)
+        replace(case, x=fences["x"].place(case.x, at_end)).run(out=out)
+        assert np.array_equal(out, expected)
+
 
 @pytest.mark.parametrize("isa", machine.runnable_isas())
 def test_arrays_against_inaccessible_pages(isa):

@@ -62,15 +62,16 @@ def test_cached_calls_load_nothing_heavy(cache):
     code = """if True:
         import sys, numpy as np, autoconv
         from autoconv.strategies import STRATEGIES
-        for dtype in "float32", "float64":
+        for dtype in "float32", "float64", "float16", "int16", "complex64":
             for c_out, groups in (19, 1), (32, 32):
                 x, w = np.ones((2, 32, 999), dtype), np.ones((c_out, 32 // groups, 5), dtype)
-                x[0, 0, 500] = np.nan
+                x[0, 0, 500] = 30_000
                 for name in autoconv.explain(x, w, groups=groups).candidates:
                     if STRATEGIES[name].compiled:
                         autoconv.conv1d(x, w, groups=groups, strategy=name)
                         autoconv.conv1d(np.asfortranarray(x), w, groups=groups, strategy=name)
                 autoconv.prepare(w, groups=groups)(x)
+                autoconv.conv_transpose1d(x[:, :c_out], w, stride=2, groups=groups)
         print(*sys.modules)
     """
     loaded = set(run([sys.executable, "-c", code], AUTOCONV_NUM_THREADS="2").stdout.split())

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import dispatch, machine
 from ..problem import FLOAT32, FLOAT64, Problem
-from ..runtime import linker
+from ..runtime import arrays, linker
 from ..strategies import STRATEGIES
 from ..strategies.base import Strategy
 from ..table import storage
@@ -33,9 +33,10 @@ def compile_everything() -> Iterator[None]:
     for name in ("launch.run_together", "launch.serve"):
         linker.address(name, 4)
         yield
-    for dtype in (FLOAT32, FLOAT64):
-        linker.address("copy.task", dtype.itemsize)
+    for source, to in (*arrays.CONVERSIONS, (FLOAT32, FLOAT32), (FLOAT64, FLOAT64)):
+        arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))
         yield
+    for dtype in (FLOAT32, FLOAT64):
         for strategy in STRATEGIES.values():
             for rows in range(1, machine.isa().tile_rows + 1):
                 p = Problem(1, 1, 1, rows, 16, 8, 9, dtype=dtype)
