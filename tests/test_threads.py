@@ -36,6 +36,7 @@ def convolve(index=0):
     case = threaded_case()
     case.check(case.run(STRATEGIES[index % len(STRATEGIES)]))
     assert pool.workers == 2
+    assert sys.platform != "linux" or len(os.listdir("/proc/self/task")) >= 3
     return index
 
 
