@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,8 @@ def compile_everything() -> Iterator[None]:
     for name in ("launch.run_together", "launch.serve"):
         linker.address(name, 4)
         yield
-    for source, to in (*arrays.CONVERSIONS, (FLOAT32, FLOAT32), (FLOAT64, FLOAT64)):
+    copies: list[tuple[Any, Any]] = [*arrays.CONVERSIONS, (FLOAT32, FLOAT32), (FLOAT64, FLOAT64)]
+    for source, to in copies:
         arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))
         yield
     for dtype in (FLOAT32, FLOAT64):
