@@ -16,6 +16,7 @@ from .arguments import Layer, as_array, checked_dtype, result_dtype, variant
 from .calls import call_for
 from .problem import CIRCULAR, FLOAT32, REFLECT, ZEROS, ceil_div
 from .reductions.integers import exact_sum
+from .runtime.memory import allocator
 from .runtime.threads import pool
 from .strategies.base import Weights
 from .strategies.blockwise import padded_window
@@ -41,7 +42,7 @@ class History:
         size = kept.shape[-1] + max(kept.shape[-1] // 2 + spare, count)
         least = kept.shape[-1] + max(count, (size - kept.shape[-1]) // 2)
         if dtype != kept.dtype or not least <= self.buffer.shape[-1] <= 4 * size:
-            self.buffer = np.empty((*kept.shape[:-1], size), dtype)
+            self.buffer = allocator((*kept.shape[:-1], size), dtype)()
         self.buffer[..., : kept.shape[-1]] = kept
         self.start = needed_from
 

@@ -1,7 +1,6 @@
 """Allocation of results and buffers."""
 
 import math
-import os
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -9,6 +8,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+
+from .. import machine
 
 RECYCLED_FROM = 1 << 20  # bytes
 RECYCLED_IN_ALL = 1 << 28
@@ -43,12 +44,12 @@ def recycled(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     for _ in range(len(_spare)):
         block = _take()
-        if block is not None and size <= block.size <= size + size // 4:
+        if block is not None and size <= block.size <= size + size // 2:
             break
         if block is not None:
             _spare.append(block)
     else:
-        block = aligned_empty(size, np.uint8)
+        block = aligned_empty(size + size // 8, np.uint8)  # so that a longer signal fits too
     # Through a memoryview, NumPy's chain of bases ends at `owner`, so it outlives every view.
     owner = np.frombuffer(block[:size].data, dtype)
     weakref.finalize(owner, _keep, block).atexit = False
@@ -62,8 +63,8 @@ def _refuse(shape: tuple[int, ...], size: int) -> np.ndarray:
 def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
     """A function that makes uninitialised arrays of one shape."""
     size = math.prod(shape) * dtype.itemsize
-    if RECYCLED_FROM <= size <= RECYCLED_IN_ALL:
+    if RECYCLED_FROM <= size <= RECYCLED_IN_ALL - RECYCLED_IN_ALL // 8:
         return partial(recycled, shape, dtype)
-    if size > RECYCLED_IN_ALL and size > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+    if size > RECYCLED_IN_ALL and size > machine.usable_memory():
         return partial(_refuse, shape, size)
     return partial(np.empty, shape, dtype)

@@ -1,27 +1,34 @@
 """`scipy.ndimage.correlate1d` for each pair of channels. It needs no compiler."""
 
+from functools import cache
+from importlib import import_module
 from itertools import product
+from types import ModuleType
 
 import numpy as np
 
 from ..problem import FLOAT32, Problem, split
+from ..runtime.linker import uninterrupted
 from .base import Work
 from .blockwise import BlockwiseStrategy
 
 PIECE = 512  # taps in one running sum
 
 
-def _add_correlation(total: np.ndarray, line: np.ndarray, taps: np.ndarray) -> None:
-    from scipy.ndimage import correlate1d
+@cache
+def _ndimage() -> ModuleType:
+    with uninterrupted():
+        return import_module("scipy.ndimage")
 
+
+def _add_correlation(total: np.ndarray, line: np.ndarray, taps: np.ndarray) -> None:
     # SciPy takes an odd number of tiny or non-finite taps for symmetric, so it gets even numbers.
     count, even = total.shape[-1], len(taps) & -2
     for first in range(0, even, PIECE):
         piece = taps[first : min(first + PIECE, even)]
         samples = line[:, first : first + count + len(piece) - 1]
-        total += correlate1d(samples, piece, output=np.float64, origin=-(len(piece) // 2))[
-            :, :count
-        ]
+        sums = _ndimage().correlate1d(samples, piece, output=np.float64, origin=-(len(piece) // 2))
+        total += sums[:, :count]
     if even < len(taps):
         total += line[:, even : even + count] * total.dtype.type(taps[-1])
 

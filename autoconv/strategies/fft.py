@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
 from .. import machine
 from ..kernels.layouts import MOST_BLOCKS, MOST_RELIEF, RANGE, REDO_CAPACITY, FftJob, Fourier
 from ..problem import Problem, ceil_div, split
+from ..runtime.arrays import contiguous, copy, empty
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import aligned_empty, allocator
 from .base import LARGEST_PACKING, LARGEST_SCRATCH, Plan, Strategy, Work, beyond, traffic, work_of
@@ -15,6 +17,7 @@ from .direct import evenly, tile_cycles
 from .guard import GuardedPlan, guarded_phases, transformable
 
 SAFE_OCTAVES = 6
+LARGEST_TURNED = 26 << 20  # bytes
 LARGEST = {size: float(np.finfo(f"f{size}").max) for size in (4, 8)}
 
 
@@ -40,6 +43,11 @@ def _transform_cycles(size: int, itemsize: int) -> float:
         1 + beyond(4 * size * itemsize, machine.l2_bytes()) / (8 * size * itemsize)
     )
     return 0.7 * passes * size / machine.isa().lanes(itemsize) + 100
+
+
+def _worth_turning(signals: np.ndarray) -> bool:
+    """Tasks take one channel at a time, and would use little of each channels-last cache line."""
+    return signals.strides[2] > 16 >= signals.strides[1] and signals.nbytes <= LARGEST_TURNED
 
 
 class Fft(Strategy):
@@ -141,6 +149,16 @@ class FftPlan(GuardedPlan):
             "overlap_save.task", p, self.job, tasks, work.cycles, threads, scratch.size
         )
         super().__init__(p, threads, launch)
+
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        if _worth_turning(x):
+            x = contiguous(x, x.dtype)
+        if _worth_turning(y) and self.problem.stores_plainly:
+            results = empty(y.shape, y.dtype)
+            super().run(x, packed, results)
+            copy(y, results)
+        else:
+            super().run(x, packed, y)
 
     @cached_property
     def _transformer(self) -> tuple[Callable[..., int], Callable[[], np.ndarray]]:

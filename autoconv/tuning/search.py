@@ -24,8 +24,8 @@ from .run import Run
 from .shapes import buckets_of, recorded_buckets
 from .timing import OutOfTime
 
-FULL_BUCKETS, FULL_SECONDS = 1360, 230
-QUICK_BUCKETS, QUICK_SECONDS = 272, 38
+FULL_BUCKETS, FULL_SECONDS = 2432, 230
+QUICK_BUCKETS, QUICK_SECONDS = 304, 38
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def tune(
     command : sequence of str
         Run this program, and tune the problems that it calls.
     quick : bool
-        Measure only the first fifth of the standard buckets.
+        Measure only the first eighth of the standard buckets.
     budget : float, optional
         Stop after this many seconds, not counting `command`'s. The next run goes on from there.
     again : bool
