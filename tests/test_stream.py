@@ -1,7 +1,9 @@
 """Streams: joined, their outputs are the whole signal's, and none comes later than it must."""
 
 import tracemalloc
+from copy import deepcopy
 from dataclasses import replace
+from itertools import chain, count
 
 import numpy as np
 import pytest
@@ -55,6 +57,25 @@ def test_random_problems_in_random_chunks(seed, transposed):
     if case.options["padding"] == "same":
         case.options["stride"] = 1
     feed(case, case.prepare().stream(), ragged(np.random.default_rng(seed)))
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_random_problems_in_runs_of_equal_chunks(seed):
+    case = random_case(seed, transposed=False, modes=STREAM_MODES)
+    if case.options["padding"] == "same":
+        case.options["stride"] = 1
+    case = replace(case, x=np.concatenate([case.x, -case.x, case.x], axis=-1))
+    rng, stride = np.random.default_rng(seed), case.options["stride"]
+    runs = ([stride * rng.choice([1, 2, 5, 70]) + rng.choice([0, 0, 1])] * 7 for _ in count())
+    feed(case, case.prepare().stream(), chain.from_iterable(runs).__next__)
+
+
+def test_a_copy_goes_on_from_where_the_stream_is():
+    case = make((2, 3, 4, 80, 5), padding=2)
+    stream, chunks = case.prepare().stream(), np.split(case.x, 20, axis=-1)
+    start = list(map(stream, chunks[:10]))
+    for each in (deepcopy(stream), stream):
+        case.check(np.concatenate([*start, *map(each, chunks[10:]), each.flush()], axis=-1))
 
 
 @pytest.mark.parametrize("mode", STREAM_MODES)

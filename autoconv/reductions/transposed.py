@@ -18,7 +18,7 @@ from ..strategies.blockwise import BLOCK_ELEMENTS
 from . import Planner
 
 LONGEST_RUNNING_SUM = 256
-FEW_WEIGHTS = 4096  # are rearranged through a list of their places
+FEW_WEIGHTS = 12_000  # are rearranged through a list of their places
 
 
 class PhaseSet(NamedTuple):
@@ -92,7 +92,7 @@ class _TransposedWeights(Weights):
     def rearrange(self, p: Problem) -> list[Weights]:
         weight, bias, options = self.weight, self.bias, (p.groups, p.stride, p.dilation)
         if weight.size <= FEW_WEIGHTS:
-            sets = [weight.take(places) for places in _places(weight.shape, *options)]
+            sets = [weight.take(places, mode="clip") for places in _places(weight.shape, *options)]
         else:
             sets = _by_phase(weight, *options)
         channels = p.groups * p.c_out

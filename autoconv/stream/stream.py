@@ -1,116 +1,21 @@
-"""A prepared layer applied to a signal that arrives in chunks.
+"""What a stream does with each chunk: check it, keep it, and emit the outputs now complete."""
 
-A stream keeps the samples that later outputs will read, and runs the layer on windows of them.
-A long kernel is cut into parts, each eight times as long as the one before. A part that only reads
-older samples can work that far ahead, so it runs rarely, on blocks long enough for a transform.
-"""
-
-import math
-from dataclasses import replace
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arguments import Layer, as_array, checked_dtype, result_dtype, variant
-from .calls import call_for
-from .problem import CIRCULAR, FLOAT32, REFLECT, ZEROS, ceil_div
-from .reductions.integers import exact_sum
-from .runtime.memory import allocator
-from .runtime.threads import pool
-from .strategies.base import Weights
-from .strategies.blockwise import padded_window
+from ..arguments import Layer, as_array, checked_dtype, result_dtype
+from ..problem import CIRCULAR, FLOAT32, REFLECT
+from ..reductions.integers import exact_sum
+from ..runtime.threads import pool
+from ..strategies.base import Weights
+from ..strategies.blockwise import padded_window
+from .history import History
+from .parts import FIRST_PART, Part, cut
+from .steady import Steady, is_worthwhile
 
-FIRST_PART = 256  # taps of one stride phase
-GROWTH = 8
-ROOM = 1 << 15  # samples, over all rows
-
-
-class History:
-    """Samples `start` to `stop` of a signal, with room to append."""
-
-    def __init__(self, like: np.ndarray, dtype: np.dtype) -> None:
-        self.buffer = np.empty((*like.shape[:-1], 0), dtype)
-        self.start = self.stop = 0
-
-    def make_room(self, count: int, needed_from: int, dtype: np.dtype) -> None:
-        """Drop the samples before `needed_from`, so that `count` more fit."""
-        needed_from = min(max(needed_from, self.start), self.stop)
-        kept = self.buffer[..., needed_from - self.start : self.stop - self.start]
-        # Room for many chunks makes moves rare, but a buffer that outgrows the cache costs more.
-        spare = min(16 * count, ROOM // max(1, math.prod(kept.shape[:-1])))
-        size = kept.shape[-1] + max(kept.shape[-1] // 2 + spare, count)
-        least = kept.shape[-1] + max(count, (size - kept.shape[-1]) // 2)
-        if dtype != kept.dtype or not least <= self.buffer.shape[-1] <= 4 * size:
-            self.buffer = allocator((*kept.shape[:-1], size), dtype)()
-        self.buffer[..., : kept.shape[-1]] = kept
-        self.start = needed_from
-
-    def window(self, start: int, stop: int) -> np.ndarray:
-        return self.buffer[..., start - self.start : stop - self.start]
-
-
-class Part:
-    """Some consecutive taps of a layer, and the outputs that they have computed ahead."""
-
-    def __init__(self, layer: Layer, weights: Weights, first_tap: int, lead: int) -> None:
-        self.layer, self.weights, self.span, self.lead = layer, weights, layer.span, lead
-        self.offset = first_tap * layer.dilation
-        self.done = 0
-        self.ahead: np.ndarray | None = None
-
-    def first_read(self, position: int) -> int:
-        """The first sample that the output at `position`, before any cropping, reads."""
-        if self.layer.transposed:
-            return max(0, ceil_div(position - self.offset - self.span + 1, self.layer.stride))
-        return position * self.layer.stride + self.offset
-
-    def compute(self, history: History, start: int, stop: int) -> np.ndarray:
-        layer, first = self.layer, self.first_read(start)
-        if layer.transposed:
-            # At least one sample, even if it reaches none of these outputs.
-            last = max(1, min(history.stop, ceil_div(stop - self.offset, layer.stride)))
-            first = min(first, last - 1)
-            left = start - self.offset - first * layer.stride
-            right = (last - first - 1) * layer.stride + self.span - left - (stop - start)
-            layer = variant(layer, padding=(left, right))
-        else:
-            last = first + (stop - start - 1) * layer.stride + self.span
-        x = history.window(first, last)
-        call = call_for(layer, x.shape, x.dtype, True, pool.threads)
-        y = call.allocate()
-        call.run(x, self.weights.packed_for(call.plan), y)
-        return y
-
-    def take(self, history: History, start: int, stop: int, final: bool) -> np.ndarray:
-        """Outputs `start` to `stop`, working ahead by whole blocks unless the signal has ended."""
-        self.done = max(self.done, start)
-        if self.done < stop:
-            end = stop if final else stop + (self.done - stop) % self.lead
-            fresh = self.compute(history, self.done, end)
-            self.ahead = fresh if self.ahead is None else np.concatenate([self.ahead, fresh], -1)
-            self.done = end
-        assert self.ahead is not None
-        taken, self.ahead = self.ahead[..., : stop - start], self.ahead[..., stop - start :]
-        return taken
-
-
-def _cut(layer: Layer, weights: Weights) -> list[tuple[Layer, Weights, int, int]]:
-    """The arguments of each `Part`, from the one that reads the newest samples."""
-    taps, bounds = layer.weight_shape[2], [0]
-    whole = replace(layer, padding=(0, 0), mode=ZEROS, output_padding=0)
-    while 2 * (bound := max(GROWTH * bounds[-1], FIRST_PART * layer.stride)) <= taps:
-        bounds.append(bound)
-    if len(bounds) == 1:
-        return [(whole, weights, 0, 1)]
-    parts = []
-    for near, far in pairwise([*bounds, taps]):
-        first = near if layer.transposed else taps - far
-        weight = np.ascontiguousarray(weights.weight[..., first : first + far - near])
-        lead = near * layer.dilation // (1 if layer.transposed else layer.stride)
-        part = replace(whole, weight_shape=weight.shape)
-        parts.append((part, Weights(weight, None if near else weights.bias), first, max(1, lead)))
-    return parts
+STEADY_AFTER = 3  # chunks of one length
 
 
 class Stream:
@@ -131,7 +36,7 @@ class Stream:
             raise ValueError("padding_mode 'circular' cannot be streamed: it starts with the end")
         if layer.padding == "same" and layer.stride > 1:
             raise ValueError("padding 'same' with a stride cannot be streamed: it needs the length")
-        self._layer, self._cuts = layer, _cut(layer, weights)
+        self._layer, self._cuts = layer, cut(layer, weights)
         self._left, self._right = layer.pad_widths(1)
         self._reach = layer.span - 1
         self._reset()
@@ -144,12 +49,13 @@ class Stream:
                 part.compute(silence, start, start + (part.lead if part.lead > 1 else FIRST_PART))
 
     def _reset(self) -> None:
-        self._parts = [Part(*cut) for cut in self._cuts]
+        self._parts = [Part(*arguments) for arguments in self._cuts]
         self._history: History | None = None
         self._rows: tuple[int, ...] = (self._layer.channels[0],)
         self._chunk_dtype: np.dtype | None = None
         self._dtype = result_dtype(*self._layer.dtypes)
-        self._seen = 0
+        self._seen = self._last_count = self._repeats = 0
+        self._steady: Steady | None = None
         # Positions count from before the cropping, or the padding, on the left.
         self._position = self._left if self._layer.transposed else 0
         self._unpadded = 0 if self._layer.transposed else self._left
@@ -175,12 +81,16 @@ class Stream:
             self._history.make_room(0, 0, np.promote_types(held, self._history.buffer.dtype))
         return self._history
 
+    def _needed_from(self, history: History) -> int:
+        """The first sample that a later output, or the right padding, may read."""
+        read = min(part.first_read(max(part.done, self._position)) for part in self._parts)
+        return min(read - self._layer.transposed, history.stop - self._right - 1)
+
     def _append(self, history: History, x: np.ndarray) -> None:
         count, end = x.shape[-1], history.stop - history.start
         if end + count > history.buffer.shape[-1]:
-            read = min(part.first_read(max(part.done, self._position)) for part in self._parts)
-            needed = min(read - 1, history.stop - self._right - 1)  # for the right padding
-            history.make_room(count, 0 if self._unpadded else needed, history.buffer.dtype)
+            needed = 0 if self._unpadded else self._needed_from(history)
+            history.make_room(count, needed, history.buffer.dtype)
             end = history.stop - history.start
         history.buffer[..., end : end + count] = x
         history.stop += count
@@ -209,7 +119,12 @@ class Stream:
     def __call__(self, chunk: ArrayLike) -> np.ndarray:
         """Take the next samples, (N, C_in, n) or (C_in, n), and return all outputs now complete."""
         x = chunk if type(chunk) is np.ndarray else as_array("chunk", chunk)
-        history, layer, shape = self._history, self._layer, x.shape
+        steady, shape = self._steady, x.shape
+        if steady and (shape, x.dtype, pool.threads) == steady.conditions:
+            self._seen += steady.count
+            self._position += steady.outputs
+            return steady.step(x)
+        history, layer, self._steady = self._history, self._layer, None
         if history is None or x.dtype is not self._chunk_dtype or shape[:-1] != self._rows:
             history = self._admit(x)
         if not shape[-1]:
@@ -223,7 +138,22 @@ class Stream:
             if layer.mode == REFLECT and self._seen <= self._left:
                 return self._nothing()
             self._pad_left(history)
-        return self._emit(history, (history.stop - self._reach - 1) // layer.stride + 1)
+        y = self._emit(history, (history.stop - self._reach - 1) // layer.stride + 1)
+        self._repeats = self._repeats + 1 if shape[-1] == self._last_count else 1
+        self._last_count = shape[-1]
+        if self._repeats >= STEADY_AFTER and shape[-1] == y.shape[-1] * layer.stride:
+            self._settle(history, x)
+        return y
+
+    def _settle(self, history: History, chunk: np.ndarray) -> None:
+        kept = history.stop - self._needed_from(history)
+        whole = len(self._parts) == 1 and history.start <= history.stop - kept
+        if whole and is_worthwhile(chunk.shape, kept):
+            self._steady = Steady(history, self._parts[0], chunk, kept, self._position)
+        self._repeats = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_steady": None}  # copies of its views would share no memory
 
     def flush(self) -> np.ndarray:
         """End the signal and return its last outputs. The stream can then take a new signal."""
