@@ -1,11 +1,16 @@
-"""Direct convolution with vectors along time: pack a panel of input, then multiply."""
+"""Direct convolution with vectors along time: multiply a panel of input, packed if need be."""
 
 from ..problem import Problem
 from .guard import peak_of
-from .language import as_bytes, ceil_div, kernel, lesser, step
+from .language import as_bytes, as_ints, ceil_div, kernel, lanes, lesser, step
 from .layouts import CELL, DirectJob, Operands, Reals, Triple
 from .lines import read, write
 from .tile import multiply
+
+CLASHING_STEP = (
+    256  # channels this far apart share cache sets, and every band would fetch them anew
+)
+ROWS_DESPITE_CLASH = 64
 
 
 @kernel
@@ -15,6 +20,12 @@ def all_zero(lines: Reals, sizes: Triple) -> int:
     while line < count and not peak_of(lines + line * line_step, length):
         line += 1
     return line == count
+
+
+@kernel
+def can_read_in_place(p: Problem, job: DirectJob, a: Operands) -> int:
+    clashes = step(a.x, 1) % CLASHING_STEP == 0 and p.c_out > ROWS_DESPITE_CLASH
+    return job.unpacked_at if step(a.x, 2) == 1 and not clashes else 0
 
 
 @kernel
@@ -36,23 +47,32 @@ def block(
     if in_place:
         y, y_step = a.y.data + item * step(a.y, 0) + channel * step(a.y, 1) + start, step(a.y, 1)
     terms, channel_step = p.c_in * p.taps, job.phases * job.line_step
+    lines, offsets, origin = panel, job.offsets, start - p.pad_left
+    reach = origin + ceil_div(width, lanes()) * lanes() + (p.taps - 1) * p.dilation
+    unpacked = can_read_in_place(p, job, a) and origin >= 0 and reach <= p.length
+    if unpacked:
+        offsets, channel_step = as_ints(panel + job.unpacked_at), step(a.x, 1)
 
     for c in range(0, p.c_in, job.channels):
         channels = lesser(job.channels, p.c_in - c)
         for k in range(0, p.taps, job.taps):
             taps = lesser(job.taps, p.taps - k)
             halo = (taps - 1) // job.phases * job.phases * p.dilation // p.stride
-            read(
-                p,
-                a.x,
-                item,
-                panel,
-                (group_count * channels, channel_step, group * p.c_in + c),
-                (lesser(job.phases, taps), job.line_step, p.dilation),
-                (width + halo, start * p.stride + k * p.dilation, p.stride),
-            )
-            lines = channels * job.phases
-            if job.skips_zeros and k and all_zero(panel, (lines, job.line_step, width + halo)):
+            if unpacked:
+                lines = a.x.data + item * step(a.x, 0) + origin
+                lines += (group * p.c_in + c) * channel_step
+            else:
+                read(
+                    p,
+                    a.x,
+                    item,
+                    panel,
+                    (group_count * channels, channel_step, group * p.c_in + c),
+                    (lesser(job.phases, taps), job.line_step, p.dilation),
+                    (width + halo, start * p.stride + k * p.dilation, p.stride),
+                )
+            count = channels * job.phases
+            if job.skips_zeros and k and all_zero(panel, (count, job.line_step, width + halo)):
                 continue
             for g in range(group_count):
                 o = channel + g * p.c_out
@@ -62,8 +82,8 @@ def block(
                     a.w.data + o * terms + c * p.taps + k,
                     terms,
                     channels * taps,
-                    panel + g * channels * channel_step,
-                    job.offsets,
+                    lines + g * channels * channel_step,
+                    offsets,
                     y + g * rows * y_step,
                     y_step,
                     a.bias.data + o * step(a.bias, 0),
@@ -93,6 +113,12 @@ def task(p: Problem, job: DirectJob, a: Operands, panel: Reals, index: int, prev
     )
     stop, rows = lesser(start + job.width, p.outputs), lesser(job.rows, p.c_out - row)
     groups = lesser(job.groups, p.groups - group)
+
+    if previous < 0 and can_read_in_place(p, job, a):
+        offsets = as_ints(panel + job.unpacked_at)
+        for c in range(job.channels):
+            for k in range(p.taps):
+                offsets[c * p.taps + k] = c * step(a.x, 1) + k * p.dilation
 
     for item in range(first, lesser(first + job.items, p.batch)):
         if not job.only_marked:

@@ -96,6 +96,7 @@ class DirectJob(NamedTuple):
     phases: int
     line_step: int
     offsets: Ints
+    unpacked_at: int  # room for the offsets of terms in the input itself; 0 to always pack
     staged_at: int
     staged_step: int
     only_marked: int

@@ -92,7 +92,7 @@ class _TransposedWeights(Weights):
     def rearrange(self, p: Problem) -> list[Weights]:
         weight, bias, options = self.weight, self.bias, (p.groups, p.stride, p.dilation)
         if weight.size <= FEW_WEIGHTS:
-            sets = [weight.take(places, mode="clip") for places in _places(weight.shape, *options)]
+            sets = [weight.take(places) for places in _places(weight.shape, *options)]
         else:
             sets = _by_phase(weight, *options)
         channels = p.groups * p.c_out

@@ -60,6 +60,11 @@ def _phases(p: Problem) -> int:
     return split(p.taps, p.stride, p.dilation).phases
 
 
+def _may_skip_packing(p: Problem) -> bool:
+    """A copy waits for memory and does nothing meanwhile, so it pays only if many rows share it."""
+    return p.stride == 1 and p.c_out <= 384
+
+
 def _block(p: Problem, room: int, wanted: int, turned: bool) -> tuple[int, int]:
     """The output channels and the outputs of one task, if there are to be `wanted` tasks."""
     isa, itemsize = machine.isa(), p.dtype.itemsize
@@ -125,6 +130,7 @@ def _launcher(
     job = DirectJob(
         *(items, groups, width, rows, *bands(p.c_out, itemsize), sum_block(p.terms)),
         *(channels, taps, phases, line_step, _offsets(channels, taps, phases, line_step, shift)),
+        scratch.take(2 * channels * taps) if _may_skip_packing(p) and taps == p.taps else 0,
         *(scratch.take(groups * staged), staged_step, int(only_marked), int(finite)),
     )
     tasks *= ceil_div(p.batch, items)
@@ -164,12 +170,13 @@ class Direct(Strategy):
         phases = _phases(p)
         lines = signals * p.c_in * phases
         halo = min(p.span // p.stride / p.outputs, p.taps / phases)
+        packed = min(vectors, 64 + vectors / 4) if _may_skip_packing(p) else vectors
         band_count = signals * ceil_div(p.c_out, isa.tile_rows)
         weight_bytes = p.groups * p.c_out * p.terms * p.dtype.itemsize
         return Work(
             3000,
             signals * p.terms * tile_cycles(p.c_out, vectors),
-            lines * (vectors * (1 + halo) * (1.5 if p.stride == 1 else 4) + 8),
+            lines * (packed * (1 + halo) * (1.5 if p.stride == 1 else 4) + 8),
             signals * p.c_out * vectors * (1.5 if p.interleave == 1 else 5),
             60.0 * band_count + 150.0 * p.batch * (1 + p.groups / 8),
             *traffic(p, weight_bytes, p.batch * ceil_div(p.outputs, 256)),

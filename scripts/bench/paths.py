@@ -139,7 +139,9 @@ def _scaling(layer: Layer) -> Rows:
         "10x batch": replace(base, n=10 * base.n),
         "10x length": replace(base, length=10 * base.length),
     }
-    yield from _against_first({case: each.call(each.data()) for case, each in sizes.items()})
+    calls = {case: each.call(each.data()) for case, each in sizes.items()}
+    yield from _against_first(calls)
+    yield from _against_first({f"{case}, out=": partial(c, out=c()) for case, c in calls.items()})
 
 
 PATHS = {
