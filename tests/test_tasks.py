@@ -4,7 +4,7 @@ import pytest
 from problems import make, shape_id
 
 import autoconv
-from autoconv.kernels import layouts
+from autoconv.runtime.threads import pool
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def many_threads():
     ("shape", "options", "strategy"),
     [
         ((1, 80, 384, 3000, 3), {}, "winograd"),
-        ((1, 256, 256, 700, 7), {}, "spectral"),
+        ((1, 256, 256, 3000, 7), {}, "spectral"),
         ((1, 512, 1024, 250, 1), {}, "direct:time"),
         ((1, 512, 512, 3000, 31), {"groups": 512}, "direct:time"),
         ((1, 1024, 4096, 3, 2), {}, "direct:dot"),
@@ -30,9 +30,10 @@ def many_threads():
 def test_a_batch_of_one_has_work_for_64_threads(
     shape, options, strategy, many_threads, monkeypatch
 ):
-    case, launches, launch = make(shape, **options), [], layouts.Launch
-    monkeypatch.setattr(layouts, "Launch", lambda *words: launches.append(launch(*words)) or words)
+    case, asked_for = make(shape, **options), []
+    monkeypatch.setattr(pool, "workers", 0)
+    monkeypatch.setattr(pool, "grow", asked_for.append)  # the threads at hand do all the shares
     result = case.run(strategy)
-    assert launches[0].threads == 64
+    assert asked_for[-1] == 63
     autoconv.set_num_threads(1)
     assert abs(result - case.run("direct:time")).max() < 1e-4 * result.std()
