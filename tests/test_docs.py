@@ -24,8 +24,8 @@ def with_examples(paths):
 
 @pytest.mark.parametrize("page", with_examples(PAGES))
 def test_page_examples(page, cache):
-    if "import torch" in page.read_text("utf-8"):
-        pytest.importorskip("torch")
+    for optional in re.findall(r">>> import (torch|dask)", page.read_text("utf-8")):
+        pytest.importorskip(optional)
     # In a process and cache of its own, since an example may tune.
     code = f"import doctest; print(*doctest.testfile({str(page)!r}, False, encoding='utf-8'))"
     report = run([sys.executable, "-c", code]).stdout
