@@ -8,8 +8,8 @@ import numpy as np
 
 from . import dispatch
 from .arguments import Layer, Shape, as_array
-from .problem import INT64, Problem
-from .reductions import transposed
+from .problem import INT64, Problem, split
+from .reductions import scatter, transposed
 from .reductions.dtypes import working_dtype
 from .reductions.integers import may_overflow
 from .runtime.memory import allocator
@@ -36,15 +36,18 @@ class Call(NamedTuple):
 
 def scatters(layer: Layer, p: Problem) -> bool:
     free_choice = not layer.prepared and layer.strategy is None
-    return layer.transposed and free_choice and transposed.scatter_is_cheaper(p)
+    return layer.transposed and free_choice and scatter.is_cheaper(p)
 
 
 def deciding_problem(layer: Layer, p: Problem) -> Problem:
     """The problem of real floats that does most of a call's work."""
     if scatters(layer, p):
-        p = transposed.scatter_child(p, p.length)
+        p = scatter.child(p, p.length)
     elif layer.transposed:
-        p = next(iter(transposed.children(p).values()), p._replace(taps=1, stride=1, dilation=1))
+        # With the taps of the longest phase, even if that one misses a stream's short window.
+        _, residues, _, taps, _ = split(p.taps, p.stride, p.dilation)
+        p = next(iter(transposed.children(p).values()), p)
+        p = p._replace(taps=taps, stride=1, dilation=residues if taps > 1 else 1)
     return p._replace(batch=max(p.batch, 1), dtype=working_dtype(p.dtype))
 
 

@@ -82,7 +82,7 @@ def tune(
     command: Annotated[
         list[str] | None, typer.Argument(help="After --, a program whose calls are to be tuned.")
     ] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="A fifth of the buckets.")] = False,
+    quick: Annotated[bool, typer.Option("--quick", help="An eighth of the buckets.")] = False,
     budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Stop after this long.")
     ] = None,

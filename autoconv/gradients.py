@@ -129,7 +129,7 @@ def conv1d_backward(
     )
     layer = describe(w, None, stride, padding, dilation, groups, padding_mode)
     p = layer.problem(x.shape, x.dtype)
-    p = p._replace(dtype=result_dtype(p.dtype, checked_dtype("grad_output", grad.dtype)))
+    p = p._replace(dtype=result_dtype(x.dtype, w.dtype, checked_dtype("grad_output", grad.dtype)))
     expected = (*x.shape[:-2], len(w), p.outputs)
     if grad.shape != expected:
         raise ValueError(

@@ -1,15 +1,17 @@
 """Set-up and fixtures shared by all tests."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
-# Leaves the user's own cache alone, yet compiled kernels last from one run to the next.
+# Leaves the user's own cache alone, yet compiled kernels last from one run to the next. Not in the
+# checkout, which may belong to another user: no kernel would be trusted there.
 os.environ.setdefault(
-    "AUTOCONV_CACHE_DIR", str(Path(__file__).resolve().parents[1] / ".pytest_cache" / "autoconv")
+    "AUTOCONV_CACHE_DIR", str(Path(tempfile.gettempdir()) / f"autoconv-tests-{os.getuid()}")
 )
 
 # No deadline: an example may have to compile a kernel.

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from problems import Case, make
 
 import autoconv
+from autoconv import machine
 
 SAME, CIRCULAR = {"padding": "same"}, {"padding_mode": "circular"}
 
@@ -170,9 +171,7 @@ def test_scratch_does_not_grow_with_length_times_taps(outputs, dtype):  # uxlfou
         assert np.abs(result / 4096 - 1).max() <= 1024 * np.finfo(dtype).eps, strategy
 
 
-@pytest.mark.skipif(
-    os.environ.get("AUTOCONV_TEST_HUGE") != "1", reason="needs 5 GiB: set AUTOCONV_TEST_HUGE=1"
-)
+@pytest.mark.skipif(machine.usable_memory() < 15 << 30, reason="needs 5 GiB to spare")
 def test_offsets_past_32_bits():  # scipy/scipy#10761
     case = Case(np.zeros((1, 2**29 + 8), np.float32), np.float32([[[2]]]))
     case.x[0, -1] = 1

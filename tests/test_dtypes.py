@@ -179,3 +179,20 @@ def test_lists_are_arrays():
     assert_array_equal(result, np.int64([[26, 37]]), strict=True)
     result = autoconv.conv1d(((1, 2, 3),), [[[0.5]]])
     assert_array_equal(result, np.float64([[0.5, 1, 1.5]]), strict=True)
+
+
+def test_bias_that_does_not_fit_is_refused_where_no_tap_reaches():
+    with pytest.raises(OverflowError):
+        autoconv.conv_transpose1d([[1, 1]], [[[-5]]], np.uint64([2**63]), stride=2)
+
+
+@pytest.mark.parametrize("kind", ["float32", "complex64"])
+def test_empty_complex_signal(kind):
+    y = autoconv.conv1d(np.zeros((2, 4, 0), np.complex64), np.ones((6, 4, 3), kind), padding=2)
+    assert_array_equal(y, np.zeros((2, 6, 2), np.complex64), strict=True)
+
+
+def test_gradients_promote_from_the_arrays_themselves():
+    x, w = np.int16([[1, 2, 3]]), np.int16([[[1, 10]]])
+    gradients = autoconv.conv1d_backward(np.complex64([[1, 1j]]), x, w)
+    assert {gradient.dtype for gradient in gradients} == {np.dtype(np.complex64)}

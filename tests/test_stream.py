@@ -1,5 +1,6 @@
 """Streams: joined, their outputs are the whole signal's, and none comes later than it must."""
 
+import pickle
 import tracemalloc
 from copy import deepcopy
 from dataclasses import replace
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 import reference
 from problems import make, random_case, shape_id
+
+import autoconv
 
 STREAM_MODES = ("zeros", "reflect", "replicate")
 FORMS = [
@@ -70,11 +73,12 @@ def test_random_problems_in_runs_of_equal_chunks(seed):
     feed(case, case.prepare().stream(), chain.from_iterable(runs).__next__)
 
 
-def test_a_copy_goes_on_from_where_the_stream_is():
-    case = make((2, 3, 4, 80, 5), padding=2)
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_copy_goes_on_from_where_the_stream_is(bias):
+    case = make((2, 3, 4, 80, 5), padding=2, bias=bias)
     stream, chunks = case.prepare().stream(), np.split(case.x, 20, axis=-1)
     start = list(map(stream, chunks[:10]))
-    for each in (deepcopy(stream), stream):
+    for each in (deepcopy(stream), pickle.loads(pickle.dumps(stream)), stream):
         case.check(np.concatenate([*start, *map(each, chunks[10:]), each.flush()], axis=-1))
 
 
@@ -206,3 +210,21 @@ def test_a_refused_chunk_does_not_disturb_the_signal(options, shape):
     with pytest.raises(ValueError, match=r"chunk|input"):
         stream(np.ones(shape, np.float32))
     case.check(np.concatenate([first, stream(case.x[..., 20:]), stream.flush()], axis=-1))
+
+
+def test_forced_strategy_on_a_window_that_only_a_one_tap_phase_reaches():
+    case = make((1, 2, 2, 20, 3), transposed=True, stride=2, padding=1)
+    feed(case, case.prepare("winograd").stream(), lambda: 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "result"), [("int16", "float32", "float32"), ("int64", "uint64", "int64")]
+)
+def test_chunks_of_two_dtypes_promote_as_the_whole_signal_would(first, second, result):
+    stream = autoconv.prepare(np.int16([[[1, 1]]])).stream()
+    stream(np.array([[1, 2]], first))
+    y = stream(np.array([[3]], second))
+    assert (y.tolist(), y.dtype) == ([[5]], result)
+    if second == "uint64":
+        with pytest.raises(OverflowError):
+            stream(np.uint64([[2**64 - 1]]))

@@ -362,3 +362,33 @@ def test_threads_share_a_model(plain):
     with ThreadPoolExecutor(4) as threads:
         results = list(threads.map(torch.no_grad()(fast), inputs))
     assert_close(results, [plain(x) for x in inputs])
+
+
+@pytest.mark.parametrize(
+    "edit", [{"_reversed_padding_repeated_twice": [2, 0]}, {"padding": (0,)}, {"dilation": (2,)}]
+)
+def test_module_edited_after_it_was_made(edit):
+    plain, x = nn.Conv1d(4, 4, 3, padding="same", padding_mode="reflect"), torch.randn(2, 4, 50)
+    vars(plain).update(edit)
+    assert_close(accelerate(copy.deepcopy(plain))(x), plain(x))
+
+
+def test_function_mode_sees_the_convolution():
+    class Doubling(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), keywords=None):
+            result = function(*arguments, **keywords or {})
+            return 2 * result if function is torch.conv1d else result
+
+    model, x = accelerate(nn.Conv1d(2, 2, 3)), torch.randn(1, 2, 9)
+    with Doubling():
+        doubled = model(x)
+    assert_close(doubled, 2 * model(x))
+
+
+def test_class_that_refuses_subclasses_stays_with_pytorch():
+    class Final(nn.Conv1d):
+        def __init_subclass__(cls, *, key):
+            pass
+
+    model = accelerate(nn.Sequential(Final(2, 2, 3), nn.Conv1d(2, 2, 3)))
+    assert type(model[0]) is Final and type(model[1]) is not nn.Conv1d

@@ -4,10 +4,11 @@ import signal
 import sys
 import time
 from itertools import islice
+from unittest.mock import patch
 
 import pytest
 from problems import make
-from processes import calling, finish, started, wait_until
+from processes import calling, finish, run, started, wait_until
 
 import autoconv
 from autoconv import dispatch
@@ -224,3 +225,35 @@ def test_two_tuners_at_once_lose_nothing(cache):
         finish(first), finish(second)
     assert len(entries()) == 100
     assert storage.stored_paths() == [storage.local_path()]
+
+
+def test_measuring_again_goes_on_with_the_oldest(simulated):
+    first = autoconv.tune(budget=15, progress=False).measured
+    order = list(entries())
+    with patch.object(search, "FULL_BUCKETS", first):
+        again = autoconv.tune(budget=5, again=True, progress=False).measured
+        assert again and list(entries())[-again:] == order[:again]
+        autoconv.tune(budget=5, again=True, progress=False)
+    assert order[again] in list(entries())[-2 * again :]
+
+
+def test_command_stopped_by_ctrl_c_is_still_tuned(cache):
+    program = """if True:
+        import os, signal, time, autoconv
+        autoconv.conv1d([[1.0, 2.0, 3.0]], [[[1.0, 1.0]]])
+        os.kill(os.getppid(), signal.SIGINT)
+        time.sleep(60)
+    """
+    run(calling(tune_command, program))
+    assert [bucket[:5] for bucket in entries()] == [(1, 1, 1, 3, 2)]
+
+
+def tune_command(program):
+    autoconv.tune(command=[sys.executable, "-c", program])
+
+
+def test_table_that_cannot_be_read_is_left_in_place(table_path):
+    denied = patch.object(type(table_path), "read_bytes", side_effect=PermissionError(13, "denied"))
+    with denied, pytest.raises(PermissionError, match="denied"):
+        ledger.start([])
+    assert storage.stored_paths() == [table_path]

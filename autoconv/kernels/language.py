@@ -20,10 +20,8 @@ from numba.extending import (
     register_model,
 )
 
-from .layouts import Array, Bytes, Ints, Reals, Triple
+from .layouts import Array, Bytes, Ints, Reals, Triple, symbol_of
 from .vectors import I8, I64, Int, Pointer, Vec, call, raw, target
-
-SYMBOL_PREFIX = "autoconv."
 
 
 class PointerType(types.CPointer):
@@ -128,7 +126,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     @lower_builtin(function, types.VarArg(types.Any))
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         target.builder = builder
-        return call(f"{SYMBOL_PREFIX}{name}.{target.itemsize}", I64, *values)
+        return call(symbol_of(name, target.itemsize), I64, *values)
 
     return function
 

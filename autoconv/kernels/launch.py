@@ -33,6 +33,7 @@ from .layouts import (
     Ints,
     Launch,
     Operands,
+    symbol_of,
 )
 from .vectors import I8, I32, I64, Int, Pointer, call, target
 
@@ -106,11 +107,6 @@ def as_launch(address: Int) -> Launch:
     return recast(address)  # type: ignore[return-value]
 
 
-@inline
-def as_operands(address: Int) -> Operands:
-    return recast(address)  # type: ignore[return-value]
-
-
 @kernel
 def enter(description: int, operands: Operands, count: int) -> int:
     """A METH_FASTCALL method of the bytes object that holds a Launch."""
@@ -167,7 +163,7 @@ def join_openmp(team: Ints) -> None:
 @inline
 def join_openmp_address() -> Int:
     kind = ir.FunctionType(I64, [I64.as_pointer()])
-    symbol = f"autoconv.launch.join_openmp.{target.itemsize}"
+    symbol = symbol_of("launch.join_openmp", target.itemsize)
     return address_of(Pointer(cgutils.get_or_insert_function(target.builder.module, kind, symbol)))
 
 

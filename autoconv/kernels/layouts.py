@@ -11,6 +11,7 @@ Bytes = Annotated[Any, "byte"]
 Function = int  # the address of a kernel
 Triple = tuple[int, int, int]
 
+SYMBOL_PREFIX = "autoconv."
 CELL = 16  # outputs that share one of the guard's marks
 REDO_CAPACITY = 128  # ranges that one FFT task may hold open
 RANGE = 4  # words that describe one
@@ -19,6 +20,10 @@ ORDINARY, STRICT, SILENT = range(3)
 MOST_BLOCKS = 4  # that an FFT task transforms together
 MOST_RELIEF = 16  # octaves
 MOST_TAPS = 2048  # that `direct` packs at a time
+
+
+def symbol_of(kernel: str, itemsize: int, *variant: Any) -> str:
+    return SYMBOL_PREFIX + ".".join(map(str, (kernel, *variant, itemsize)))
 
 
 class Array(NamedTuple):

@@ -52,14 +52,17 @@ class Complex(Lowered):
         return _ComplexWeights(weight, bias, self.problem)
 
     def convolve(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        batch, _, length = x.shape
+        batch, channels, length = x.shape
         if x.dtype.kind != "c":
             self._into_parts(child, x, packed.for_real_input, y)
         elif packed.weight.dtype.kind == "c":
-            parts = contiguous(_parts(x.reshape(batch, child.groups, -1, length), 2), self.working)
-            self._into_parts(child, parts.reshape(batch, -1, length), packed.for_complex_input, y)
+            grouped = x.reshape(batch, child.groups, child.c_in, length)
+            parts = contiguous(_parts(grouped, 2), self.working).reshape(
+                batch, 2 * channels, length
+            )
+            self._into_parts(child, parts, packed.for_complex_input, y)
         else:  # real weights act on each part alone, which halves the work
-            parts = contiguous(_parts(x, 1), self.working).reshape(2 * batch, -1, length)
+            parts = contiguous(_parts(x, 1), self.working).reshape(2 * batch, channels, length)
             sums = self.solve(child, parts, packed.for_either_part)
             copy(_parts(y, 1), sums.reshape(batch, 2, *y.shape[1:]))
             if packed.bias is not None:

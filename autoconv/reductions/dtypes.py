@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..problem import FLOAT32, FLOAT64, ZEROS, Problem
+from ..problem import FLOAT32, FLOAT64, ZEROS, Problem, ceil_div
 from ..runtime.arrays import copy, empty, native
 from ..strategies.base import Plan, Weights
 from ..strategies.blockwise import blocks, store, window_of
@@ -39,8 +39,10 @@ class Lowered(Plan):
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p = self.problem
         plain = p._replace(interleave=1, out_first=0, out_step=1, out_shift=0, dtype=self.working)
+        elements = p.groups * (p.c_in * p.stride + p.c_out)
+        least = ceil_div(2 * p.taps, p.stride)  # each block converts a kernel's length again
         with np.errstate(all="ignore"):
-            for items, start, count in blocks(p, p.groups * (p.c_in * p.stride + p.c_out)):
+            for items, start, count in blocks(p, elements, least):
                 window, pad_left, mode = _window(p, x[items], start, count)
                 child = plain._replace(outputs=count, pad_left=pad_left, mode=mode)
                 if p.stores_plainly:

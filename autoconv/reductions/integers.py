@@ -28,6 +28,17 @@ def overflow() -> OverflowError:
     return OverflowError("a sum of input times weight does not fit in int64; pass floats instead")
 
 
+def check_fits(values: np.ndarray | None, dtype: np.dtype) -> None:
+    """For values that are about to be assigned to `dtype`, which would wrap them round."""
+    if (
+        dtype == INT64
+        and values is not None
+        and values.dtype.kind == "u"
+        and _peak(values) >= 2**63
+    ):
+        raise overflow()
+
+
 def exact_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a + b`, which for int64 raises instead of wrapping round."""
     total = a + b

@@ -9,15 +9,14 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from ..problem import FLOAT32, Problem, ceil_div, split
-from ..runtime.arrays import contiguous, native
+from ..problem import Problem, ceil_div, split
+from ..runtime.arrays import contiguous
 from ..strategies.base import Plan, Weights
-from ..strategies.blockwise import BLOCK_ELEMENTS
 from . import Planner
+from .integers import check_fits
+from .scatter import scatter
 
-LONGEST_RUNNING_SUM = 256
 FEW_WEIGHTS = 12_000  # are rearranged through a list of their places
 
 
@@ -86,8 +85,11 @@ def _places(shape: tuple[int, ...], groups: int, stride: int, dilation: int) -> 
 
 
 class _TransposedWeights(Weights):
-    finite: bool | None = None  # until it matters
     by_phase: list[Weights] | None = None
+
+    @cached_property
+    def are_finite(self) -> bool:
+        return _all_finite(self.weight)
 
     def rearrange(self, p: Problem) -> list[Weights]:
         weight, bias, options = self.weight, self.bias, (p.groups, p.stride, p.dilation)
@@ -109,10 +111,10 @@ class Transposed(Plan):
     packing = "transposed"
 
     def __init__(
-        self, p: Problem, planner: Planner, scatter_planner: Planner, scatter: bool
+        self, p: Problem, planner: Planner, scatter_planner: Planner, scatters: bool
     ) -> None:
         self.problem, self.planner, self.scatter_planner = p, planner, scatter_planner
-        self.scatter = scatter
+        self.scatters = scatters
         self.has_gaps = split(p.taps, p.stride, p.dilation).phases < p.stride
 
     @cached_property
@@ -123,63 +125,28 @@ class Transposed(Plan):
         return _TransposedWeights(weight, bias)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        if self.scatter or packed.finite is False or not self._run_phases(x, packed, y):
-            with np.errstate(all="ignore"):
-                self._scatter(x, packed.weight, packed.bias, y)
-
-    def _run_phases(self, x: np.ndarray, packed: Any, y: np.ndarray) -> bool:
-        """False if a weight is not finite, so that the children's padding has spread it."""
-        seen_before = packed.by_phase is not None
-        by_phase = packed.by_phase or packed.rearrange(self.problem)
+        p, seen_before = self.problem, packed.by_phase is not None
+        if self.scatters:
+            return scatter(p, self.scatter_planner, x, packed, y)
+        by_phase = packed.by_phase or packed.rearrange(p)
         if self.has_gaps:
+            check_fits(packed.bias, p.dtype)
             y[...] = 0 if packed.bias is None else packed.bias[:, None]
         for index, plan in self.plans:
             plan.run(x, by_phase[index].packed_for(plan), y)
-        if packed.finite is None:
-            # Such a weight spoils every output of its phase, and there are fewer phases to look at.
-            if not seen_before and _all_finite(y[0, :, : self.problem.stride]):
-                return True
-            packed.finite = _all_finite(packed.weight)
-        return packed.finite
+        # A weight that is not finite spoils every output of its phase, which is quicker to see.
+        if (seen_before or not _all_finite(y[0, :, : p.stride])) and not packed.are_finite:
+            self._repair_ends(x, packed, y)
 
-    def _scatter(
-        self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, y: np.ndarray
-    ) -> None:
-        """The definition: multiply each sample by every tap, then add the products in place."""
+    def _repair_ends(self, x: np.ndarray, weights: Weights, y: np.ndarray) -> None:
+        """There the children multiply padding by every weight, which the definition does not."""
         p = self.problem
-        phases, residues, _, taps, _ = split(p.taps, p.stride, p.dilation)
-        dtype = np.promote_types(p.dtype, FLOAT32)
-        wide = np.promote_types(dtype, np.longdouble) if taps > LONGEST_RUNNING_SUM else dtype
-        left = max(0, -p.pad_left)
-        length = left + max((p.length - 1) * p.stride + p.span, p.pad_left + p.outputs)
-        total = np.zeros((p.groups, p.batch, p.c_out, length), wide)
-        signal = native(weight, dtype).reshape(1, p.groups * p.c_in, -1)
-        width = max(1, BLOCK_ELEMENTS // (p.batch * p.groups * p.c_out * p.taps))
-        for start in range(0, p.length, width):
-            block = x[..., start : start + width]
-            count = block.shape[2]
-            child = scatter_child(p, count)._replace(dtype=dtype)
-            rows = block.reshape(p.batch, p.groups, p.c_in, count).transpose(1, 0, 3, 2)
-            products = np.empty((1, p.groups * child.c_out, child.outputs), dtype)
-            plan = self.scatter_planner(child)
-            plan.run(signal, plan.pack(rows.reshape(-1, p.c_in, 1), None), products)
-            products = products.reshape(p.groups, p.batch, count, p.c_out, p.taps).swapaxes(2, 3)
-            steps = (*total.strides[:3], p.stride * wide.itemsize, p.dilation * wide.itemsize)
-            for j in range(taps):  # the taps of different phases never meet
-                part = products[..., j * phases : (j + 1) * phases]
-                first = left + (start + j * residues) * p.stride
-                as_strided(total[..., first:], part.shape, steps)[...] += part
-        kept = total[..., left + p.pad_left :][..., : p.outputs].swapaxes(0, 1).reshape(y.shape)
-        y[...] = kept if bias is None else kept + bias[:, None]
-
-
-def scatter_child(p: Problem, samples: int) -> Problem:
-    """The products of `samples` with all taps: the weights are the signal, read as they lie."""
-    length = p.c_out * p.taps
-    return Problem(1, p.groups, p.c_in, p.batch * samples, length, length, 1, dtype=p.dtype)
-
-
-def scatter_is_cheaper(p: Problem) -> bool:
-    """Whether one call has too few samples to repay rearranging the weights."""
-    few = p.batch * p.length <= min(p.c_in // 8, 128) and p.taps <= 16 * p.stride
-    return few and p.dtype.kind == "f" and p.c_out * p.terms >= 1 << 15 and p.dilation == 1
+        left = min(max(p.span - 1 - p.pad_left, 0), p.outputs)
+        right = min(max(p.length * p.stride - p.pad_left, left), p.outputs)
+        for start, stop in (0, left), (right, p.outputs):
+            if stop > start:
+                first = min(max((start + p.pad_left - p.span) // p.stride, 0), p.length - 1)
+                samples = x[..., first : max((stop + p.pad_left) // p.stride, first) + 1]
+                crop = start + p.pad_left - first * p.stride
+                end = p._replace(length=samples.shape[2], outputs=stop - start, pad_left=crop)
+                scatter(end, self.scatter_planner, samples, weights, y[..., start:stop])

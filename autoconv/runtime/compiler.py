@@ -24,7 +24,8 @@ from numba.core import (
 from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 
-from ..kernels.language import SYMBOL_PREFIX, hints
+from ..kernels.language import hints
+from ..kernels.layouts import SYMBOL_PREFIX
 from ..kernels.vectors import I32, I64, target
 from ..machine import Isa, runnable_isas
 

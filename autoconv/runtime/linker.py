@@ -12,9 +12,9 @@ from typing import Any
 from llvmlite import binding
 
 from .. import machine
+from ..kernels.layouts import SYMBOL_PREFIX, symbol_of
 from . import code_cache
 
-_PREFIX = "autoconv."
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -67,8 +67,8 @@ def _link(name: str, itemsize: int, variant: tuple[Any, ...], symbol: str) -> in
             code_cache.store(symbol, *stored)
     code, needs = stored
     for needed in needs:
-        if needed.startswith(_PREFIX):
-            address(needed.removeprefix(_PREFIX).rpartition(".")[0], itemsize)
+        if needed.startswith(SYMBOL_PREFIX):
+            address(needed.removeprefix(SYMBOL_PREFIX).rpartition(".")[0], itemsize)
         else:
             function = getattr(ctypes.pythonapi, needed)
             binding.add_symbol(needed, ctypes.cast(function, ctypes.c_void_p).value)
@@ -83,7 +83,7 @@ def address(name: str, itemsize: int, *variant: Any) -> int:
 
     With `variant`, the function is a factory, and the kernel is what it returns for those values.
     """
-    symbol = _PREFIX + ".".join(map(str, (name, *variant, itemsize)))
+    symbol = symbol_of(name, itemsize, *variant)
     with _lock:
         if symbol not in _addresses:
             _addresses[symbol] = _link(name, itemsize, variant, symbol)

@@ -56,6 +56,10 @@ class Plan(ABC):
         """Write the result for `x` into `y`. Both have three dimensions and any strides."""
 
 
+def family_of(candidate: str) -> str:
+    return candidate.partition(":")[0]
+
+
 class Strategy(ABC):
     """One candidate: a method, with its variant if it has several, as in "spectral:32"."""
 
@@ -65,7 +69,7 @@ class Strategy(ABC):
 
     @property
     def family(self) -> str:
-        return self.name.partition(":")[0]
+        return family_of(self.name)
 
     def applies(self, p: Problem) -> bool:
         """A promise that the plan is right, and needs no absurd amount of memory."""
@@ -92,6 +96,9 @@ class Weights:
     def __init__(self, weight: np.ndarray, bias: np.ndarray | None) -> None:
         self.weight, self.bias = weight, bias
         self._packed: dict[Hashable, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_packed": {}}  # they rely on alignment, and on views staying views
 
     def packed_for(self, plan: Plan) -> Any:
         packed = self._packed.get(plan.packing)

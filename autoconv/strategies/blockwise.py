@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..problem import CIRCULAR, REPLICATE, ZEROS, Problem, ceil_div
-from .base import Plan, Strategy, Work
+from .base import LARGEST_SCRATCH, Plan, Strategy, Work
 
 BLOCK_ELEMENTS = 1 << 20
 
@@ -37,9 +37,9 @@ def padded_window(x: np.ndarray, start: int, stop: int, mode: int) -> np.ndarray
     return window
 
 
-def blocks(p: Problem, elements_an_output: int) -> Iterator[tuple[slice, int, int]]:
+def blocks(p: Problem, elements_an_output: int, least: int = 1) -> Iterator[tuple[slice, int, int]]:
     """The items, first output and number of outputs of each block of bounded size."""
-    outputs = max(1, BLOCK_ELEMENTS // elements_an_output)
+    outputs = max(least, BLOCK_ELEMENTS // elements_an_output)
     width = ceil_div(p.outputs, ceil_div(p.outputs, outputs))
     items = max(1, min(outputs // width, BLOCK_ELEMENTS // (p.groups * p.c_in * p.span)))
     for item in range(0, p.batch, items):
@@ -67,6 +67,11 @@ class BlockwiseStrategy(Strategy):
     """A strategy in NumPy or SciPy alone, which says how to convolve one window."""
 
     compiled = False
+
+    def applies(self, p: Problem) -> bool:
+        """A window is padded whole, however few of its samples a dilated kernel reads."""
+        padding = p.groups * p.c_in * (p.span - p.length - p.taps) * p.dtype.itemsize
+        return p.dtype.char in "fd" and padding <= LARGEST_SCRATCH
 
     def convolve(
         self, p: Problem, window: np.ndarray, weight: np.ndarray, count: int

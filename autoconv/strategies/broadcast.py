@@ -13,6 +13,9 @@ class Broadcast(BlockwiseStrategy):
     def elements_an_output(self, p: Problem) -> int:
         return super().elements_an_output(p) + p.groups * p.terms * (p.c_out + 1)
 
+    def applies(self, p: Problem) -> bool:
+        return p.dtype.char not in "fd" or super().applies(p)  # no other takes longdouble
+
     def work(self, p: Problem) -> Work:
         return self.copying(p, 3)._replace(arithmetic=p.results * (3.0 * p.terms + 60))
 

@@ -36,9 +36,6 @@ def _add_correlation(total: np.ndarray, line: np.ndarray, taps: np.ndarray) -> N
 class Correlate(BlockwiseStrategy):
     name = "correlate"
 
-    def applies(self, p: Problem) -> bool:
-        return p.dtype.char in "fd"
-
     def work(self, p: Problem) -> Work:
         phases, residues, *_ = split(p.taps, p.stride, p.dilation)
         pairs = p.groups * p.c_out * p.c_in * phases * min(residues, p.outputs)

@@ -21,6 +21,10 @@ ROWS, COLUMNS = 4, 3  # the kernel's tile
 class RowsPlan(PlainPlan):
     """Takes one channel at a time, so the weights need only be contiguous along their taps."""
 
+    def __init__(self, dtype: np.dtype, launch: Any) -> None:
+        super().__init__(dtype, launch)
+        self.packing = "rows", dtype.char  # which other plans could not read
+
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         usable = weight.dtype == self.dtype and weight.strides[2] == weight.itemsize
         if usable and weight.flags.aligned and not weight.flags.c_contiguous:

@@ -12,9 +12,6 @@ class Im2col(BlockwiseStrategy):
     name = "im2col"
     uses_blas = True
 
-    def applies(self, p: Problem) -> bool:
-        return p.dtype.char in "fd"
-
     def elements_an_output(self, p: Problem) -> int:
         return super().elements_an_output(p) + p.groups * p.terms
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arguments import Layer, as_array, checked_dtype, result_dtype
-from ..problem import CIRCULAR, FLOAT32, REFLECT
-from ..reductions.integers import exact_sum
+from ..problem import CIRCULAR, FLOAT32, INT64, REFLECT
+from ..reductions.integers import check_fits, exact_sum
 from ..runtime.threads import pool
 from ..strategies.base import Weights
 from ..strategies.blockwise import padded_window
@@ -53,7 +53,8 @@ class Stream:
         self._history: History | None = None
         self._rows: tuple[int, ...] = (self._layer.channels[0],)
         self._chunk_dtype: np.dtype | None = None
-        self._dtype = result_dtype(*self._layer.dtypes)
+        self._dtypes = set(self._layer.dtypes)
+        self._dtype = result_dtype(*self._dtypes)
         self._seen = self._last_count = self._repeats = 0
         self._steady: Steady | None = None
         # Positions count from before the cropping, or the padding, on the left.
@@ -69,16 +70,21 @@ class Stream:
                 f"chunk has shape {x.shape}, but this signal's start with {self._rows}"
             )
         if x.shape[-1] or not self._seen:  # NumPy calls an empty list float64, which means nothing
-            earlier = [self._dtype] if self._seen else self._layer.dtypes
+            self._dtypes = {x.dtype, *(self._dtypes if self._seen else self._layer.dtypes)}
             self._rows, self._chunk_dtype = x.shape[:-1], x.dtype
-            self._dtype = result_dtype(x.dtype, *earlier)
+            self._dtype = result_dtype(*self._dtypes)
         held = self._dtype if self._dtype.kind in "fc" else x.dtype.newbyteorder("=")
         if len(self._parts) > 1 and held.kind == "f":  # or each part's sum would be rounded
             held = np.promote_types(held, FLOAT32)
         if self._history is None or not self._seen:
             self._history = History(x, held)
         elif x.shape[-1]:
-            self._history.make_room(0, 0, np.promote_types(held, self._history.buffer.dtype))
+            history = self._history
+            held = np.promote_types(held, history.buffer.dtype)
+            if held.kind == "f" and self._dtype == INT64:  # uint64 has met a signed type
+                held = INT64
+                check_fits(history.window(history.start, history.stop), held)
+            history.make_room(0, 0, held)
         return self._history
 
     def _needed_from(self, history: History) -> int:
@@ -129,6 +135,7 @@ class Stream:
             history = self._admit(x)
         if not shape[-1]:
             return self._nothing()
+        check_fits(x, history.buffer.dtype)
         self._append(history, x)
         self._seen += shape[-1]
         if layer.transposed:
@@ -148,7 +155,11 @@ class Stream:
     def _settle(self, history: History, chunk: np.ndarray) -> None:
         kept = history.stop - self._needed_from(history)
         whole = len(self._parts) == 1 and history.start <= history.stop - kept
-        if whole and is_worthwhile(chunk.shape, kept):
+        if (
+            whole
+            and np.can_cast(chunk.dtype, history.buffer.dtype)
+            and is_worthwhile(chunk.shape, kept)
+        ):
             self._steady = Steady(history, self._parts[0], chunk, kept, self._position)
         self._repeats = 0
 

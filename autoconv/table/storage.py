@@ -76,7 +76,8 @@ class Table:
     def outdated(self) -> str | None:
         """Why this table's times do not hold on this machine, if they do not."""
         if self.is_foreign():
-            return f"measured on another CPU ({self.machine.cpu} with {self.machine.isa})"
+            other = "instruction set" if self.machine.cpu == machine.cpu_model() else "CPU"
+            return f"measured on another {other} ({self.machine.cpu} with {self.machine.isa})"
         if self.kernels != KERNELS:
             return f"stale: measured with kernels of version {self.kernels}, not {KERNELS}"
         return None

@@ -35,6 +35,16 @@ class _Switched:
             return None
         return _snapshots.get(self) or _snapshots.setdefault(self, Snapshot())
 
+    def _attempt(
+        self, input: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[Any, ...]
+    ) -> Tensor | None:
+        """None leaves the call to PyTorch, which may raise the error that callers already catch."""
+        try:
+            ours = is_ours(input, weight, bias)
+            return convolve(input, weight, bias, options, self._snapshot()) if ours else None
+        except ValueError:
+            return None
+
 
 def _as_by_torch(method: Any) -> Any:
     """PyTorch's method under another name, since TorchScript has no `super()`."""
@@ -50,14 +60,12 @@ class _Conv1d(_Switched, nn.Conv1d):
         return self._by_torch(input, weight, bias)
 
     def _by_us(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if not is_ours(input, weight, bias):
-            return self._by_torch(input, weight, bias)
-        options = self.stride, self.padding, self.dilation, self.groups, self.padding_mode, None
-        try:
-            return convolve(input, weight, bias, options, self._snapshot())
-        except ValueError:
-            self._by_torch(input, weight, bias)  # raises the error that callers already catch
-            raise
+        padding = self.padding
+        if self.padding_mode != "zeros":  # what PyTorch pads by, which models may have edited
+            padding = tuple(self._reversed_padding_repeated_twice)
+        options = self.stride, padding, self.dilation, self.groups, self.padding_mode, None
+        y = self._attempt(input, weight, bias, options)
+        return self._by_torch(input, weight, bias) if y is None else y
 
 
 class _ConvTranspose1d(_Switched, nn.ConvTranspose1d):
@@ -74,14 +82,8 @@ class _ConvTranspose1d(_Switched, nn.ConvTranspose1d):
         settings: Any = stride, padding, self.kernel_size, 1, dilation
         (extra,) = self._output_padding(input, output_size, *settings)
         theirs: Any = input, weight, bias, stride, padding, extra, groups, dilation
-        if not is_ours(input, weight, bias):
-            return nn.functional.conv_transpose1d(*theirs)
-        options = stride, padding, dilation, groups, "zeros", extra
-        try:
-            return convolve(input, weight, bias, options, self._snapshot())
-        except ValueError:
-            nn.functional.conv_transpose1d(*theirs)  # as above
-            raise
+        y = self._attempt(input, weight, bias, (stride, padding, dilation, groups, "zeros", extra))
+        return nn.functional.conv_transpose1d(*theirs) if y is None else y
 
 
 @cache
@@ -113,7 +115,10 @@ def accelerate(model: _Model) -> _Model:
     for module in model.modules():
         if isinstance(module, nn.Conv1d | nn.ConvTranspose1d) and not isinstance(module, _Switched):
             original: Any = parametrize.type_before_parametrizations(module)
-            switched = _switched(original)
+            try:
+                switched = _switched(original)
+            except TypeError:  # a class that refuses subclasses stays with PyTorch
+                continue
             if original is type(module):
                 module.__class__ = switched
             else:  # PyTorch has given it a class of its own, and will restore that class's base

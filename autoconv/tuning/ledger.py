@@ -45,6 +45,8 @@ def _current(notes: list[str]) -> Table:
         if (reason := table.outdated()) is None:
             return table
     except TableError as error:
+        if isinstance(error.__cause__, OSError):  # it may well be a good table
+            raise error.__cause__ from None
         reason = str(error)
     stem = path.name.removesuffix(storage.SUFFIX)
     names = (path.with_name(f"{stem}-old{number}{storage.SUFFIX}") for number in count(1))
@@ -65,8 +67,8 @@ def add(entries: dict[Bucket, Entry], reference: Table, notes: list[str]) -> Non
     with _locked():
         table = _current(notes)
         for bucket, entry in entries.items():
-            own = entry.own or (bucket in table.entries and table.entries[bucket].own)
-            table.entries[bucket] = Entry(dict(entry.timings), own)
+            earlier = table.entries.pop(bucket, entry)  # so that the newest come last
+            table.entries[bucket] = Entry(dict(entry.timings), entry.own or earlier.own)
         refit(table, reference)
         storage.save(table, storage.local_path())
 

@@ -14,6 +14,7 @@ from rich.table import Table as Grid
 from ..explanation import duration
 from ..runtime import code_cache
 from ..strategies import STRATEGIES
+from ..strategies.base import family_of
 from ..table import storage
 from ..table.buckets import Bucket
 from ..table.storage import Entry, Table, TableError
@@ -43,7 +44,7 @@ class Row(NamedTuple):
 
     @property
     def family(self) -> str:
-        return self.winner.partition(":")[0]
+        return family_of(self.winner)
 
     @classmethod
     def of(cls, bucket: Bucket, entry: Entry, prepared: bool) -> "Row":
@@ -51,7 +52,7 @@ class Row(NamedTuple):
         winner, *others = times
         row = cls(bucket, entry.own, winner, times[winner] / 1e9, None, None, False)
         for name in others:
-            if name.partition(":")[0] != row.family:
+            if family_of(name) != row.family:
                 margin, estimated = times[name] / times[winner], bool(entry.timings[name].estimated)
                 return row._replace(runner_up=name, margin=margin, estimated=estimated)
         return row
@@ -166,11 +167,11 @@ def _summary(rows: list[Row]) -> Grid:
     families = defaultdict(list)
     for row in rows:
         families[row.family].append(row)
-    grid = _grid("strategy", "wins ", "median margin ", "median C_in ", "C_out ", "F ", "K ")
+    grid = _grid("strategy", "wins ", "median margin ", "median C_in,C_out,F,K")
     for family, won in sorted(families.items(), key=lambda item: -len(item[1])):
         margin = median(row.margin or 1 for row in won)
         sizes = (str(int(median(row.bucket.numbers()[i] for row in won))) for i in range(1, 5))
-        grid.add_row(plain(family), str(len(won)), f"{margin:.2f}x", *sizes)
+        grid.add_row(plain(family), str(len(won)), f"{margin:.2f}x", ",".join(sizes))
     return grid
 
 

@@ -18,6 +18,7 @@ from ..table.prediction import Predictor, digest
 from ..table.storage import Entry, Table, Timing
 from . import ledger
 from .progress import Report
+from .reports import counted
 from .shapes import array_bytes, check_memory
 from .timing import OutOfTime, measure
 
@@ -90,6 +91,8 @@ class Run:
     def work_through(self, queue: dict[Bucket, bool], report: Report) -> None:
         """`queue` says of each bucket whether it is the user's own."""
         start = self.saved_at = time.monotonic()
+        if queue:
+            report(f"Measuring {counted(len(queue), 'bucket')}", 0)
         for done, (bucket, own) in enumerate(queue.items(), 1):
             self._add(bucket, own)
             unsaved_for = time.monotonic() - self.saved_at

@@ -66,7 +66,10 @@ def _queue(run: Run, asked: list[Bucket], standard: int, again: bool) -> dict[Bu
     queue |= {b: True for b in ledger.outdated_own_buckets() if not run.has(b, own=True)}
     for bucket in islice(standard_buckets(get_num_threads()), standard):
         queue.setdefault(bucket, False)
-    return {bucket: own for bucket, own in queue.items() if again or not run.has(bucket, own)}
+    if again:  # the table has the oldest entries first, so a run that was cut short goes on
+        age = {bucket: place for place, bucket in enumerate(run.stored)}
+        return dict(sorted(queue.items(), key=lambda item: age.get(item[0], -1)))
+    return {bucket: own for bucket, own in queue.items() if not run.has(bucket, own)}
 
 
 def tune(
@@ -92,7 +95,7 @@ def tune(
     budget : float, optional
         Stop after this many seconds, not counting `command`'s. The next run goes on from there.
     again : bool
-        Measure buckets even if the table has them already.
+        Measure buckets even if the table has them already, the oldest first.
     progress : bool
         Show progress on standard error.
     **options
@@ -116,6 +119,7 @@ def tune(
     if options and not asked:
         raise ValueError(f"{', '.join(options)} can only be given with shapes")
     if command:
+        ledger.start(notes)  # or a folder that cannot be written would waste the program's run
         spent = time.monotonic() - start
         asked += recorded_buckets(command, notes)
         start = time.monotonic() - spent

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -115,8 +116,12 @@ def recorded_buckets(command: Sequence[str], notes: list[str]) -> list[Bucket]:
     with _recording() as buckets:
         try:
             status = subprocess.run(command).returncode
+        except KeyboardInterrupt:  # the only way that a server or a training loop ends
+            status = 128 + signal.SIGINT
         except OSError as error:
-            raise ValueError(f"command {command[0]!r} cannot be run: {error.strerror}") from None
+            hint = "; a shape goes after --shape" * command[0].replace(",", "").isdecimal()
+            reason = f"{error.strerror}{hint}"
+            raise ValueError(f"command {command[0]!r} cannot be run: {reason}") from None
     if not buckets:
         raise ValueError(f"command ended with status {status} and never called autoconv")
     if status:

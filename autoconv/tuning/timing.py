@@ -96,6 +96,8 @@ class Contestant:
         self.calls[0]()
         self.first_ns = time.perf_counter_ns() - start
         self.right = data.result_is_right()
+        if self.packs:  # the first packing into new memory pays for page faults, and no later one
+            plan.pack(data.weight, data.bias)
 
     def fastest(self, mode: int) -> float:
         return min(self.samples[mode], default=self.first_ns)
