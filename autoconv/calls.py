@@ -8,7 +8,7 @@ import numpy as np
 
 from . import dispatch
 from .arguments import Layer, Shape, as_array
-from .problem import INT64, Problem, split
+from .problem import INT64, Problem
 from .reductions import scatter, transposed
 from .reductions.dtypes import working_dtype
 from .reductions.integers import may_overflow
@@ -44,10 +44,7 @@ def deciding_problem(layer: Layer, p: Problem) -> Problem:
     if scatters(layer, p):
         p = scatter.child(p, p.length)
     elif layer.transposed:
-        # With the taps of the longest phase, even if that one misses a stream's short window.
-        _, residues, _, taps, _ = split(p.taps, p.stride, p.dilation)
-        p = next(iter(transposed.children(p).values()), p)
-        p = p._replace(taps=taps, stride=1, dilation=residues if taps > 1 else 1)
+        p = transposed.main_child(p)
     return p._replace(batch=max(p.batch, 1), dtype=working_dtype(p.dtype))
 
 

@@ -17,8 +17,7 @@ from .arguments import (
 from .functional import apply
 from .problem import FLOAT32, INT64, ZEROS, Problem
 from .reductions.integers import overflow
-from .runtime.arrays import contiguous
-from .runtime.memory import allocator
+from .runtime.arrays import contiguous, empty
 from .runtime.threads import pool
 from .strategies.blockwise import source_positions
 
@@ -79,7 +78,7 @@ def weight_gradient(p: Problem, grad: np.ndarray, x: np.ndarray) -> np.ndarray:
         stride=p.dilation,
         dilation=p.stride,
     )
-    result = allocator(shape, p.dtype)()
+    result = empty(shape, p.dtype)
     signal = swapped.reshape(p.c_in, p.groups * p.batch, p.length)
     _solve(child, signal, grad.swapaxes(0, 1), result.swapaxes(0, 1))
     return result

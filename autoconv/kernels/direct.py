@@ -7,9 +7,8 @@ from .layouts import CELL, DirectJob, Operands, Reals, Triple
 from .lines import read, write
 from .tile import multiply
 
-CLASHING_STEP = (
-    256  # channels this far apart share cache sets, and every band would fetch them anew
-)
+# Channels this far apart share cache sets, and every band would fetch them anew.
+CLASHING_STEP = 256
 ROWS_DESPITE_CLASH = 64
 
 

@@ -36,6 +36,12 @@ def phase_sets(taps: int, stride: int, dilation: int) -> list[PhaseSet]:
     return [found for found in sets if found.phases]
 
 
+def _with_taps(p: Problem, child: Problem, taps: int) -> Problem:
+    """`child` with the kernel of one of `p`'s phases."""
+    residues = split(p.taps, p.stride, p.dilation).residues
+    return child._replace(taps=taps, stride=1, dilation=residues if taps > 1 else 1)
+
+
 def children(p: Problem) -> dict[int, Problem]:
     """The problem for each phase set that reaches the output. `p.pad_left` is what is cropped."""
     residues, found = split(p.taps, p.stride, p.dilation).residues, {}
@@ -44,19 +50,23 @@ def children(p: Problem) -> dict[int, Problem]:
         start = ceil_div(-origin - (count - 1) * p.dilation, p.stride)
         stop = ceil_div(p.outputs - origin, p.stride)
         if stop > start:
-            found[index] = p._replace(
+            child = p._replace(
                 c_out=p.c_out * count,
                 outputs=stop - start,
-                taps=taps,
-                stride=1,
-                dilation=residues if taps > 1 else 1,
                 pad_left=(taps - 1) * residues - start,
                 interleave=count,
                 out_first=origin + start * p.stride,
                 out_step=p.stride,
                 out_shift=p.dilation if count > 1 else 0,
             )
+            found[index] = _with_taps(p, child, taps)
     return found
+
+
+def main_child(p: Problem) -> Problem:
+    """With the taps of the longest phase, even if that one misses a stream's short window."""
+    first = next(iter(children(p).values()), p)
+    return _with_taps(p, first, split(p.taps, p.stride, p.dilation).taps)
 
 
 def _all_finite(values: np.ndarray) -> bool:

@@ -29,10 +29,16 @@ CONVERSIONS = {
 
 
 def _launcher(
-    task: str, dtype: np.dtype, job: tuple[int, ...], tasks: int, cycles: float, *variant: str
+    task: str,
+    dtype: np.dtype,
+    job: tuple[int, ...],
+    tasks: int,
+    cycles: float,
+    threads: int,
+    *variant: str,
 ) -> Callable[..., int]:
     nothing = Problem(0, 0, 0, 0, 0, 0, 0, dtype=dtype)
-    return launcher(task, nothing, job, tasks, cycles, pool.threads, 16, variant)
+    return launcher(task, nothing, job, tasks, cycles, threads, 16, variant)
 
 
 @lru_cache(256)
@@ -52,7 +58,7 @@ def _copier(
     wanted = min(8, shape[divided] // (4 * threads * SLICE))
     length = SLICE * max(wanted, ceil_div(WORTH_A_KERNEL * shape[divided], size * SLICE))
     job, tasks = CopyJob(order.index(divided), length), ceil_div(shape[divided], length)
-    return order, _launcher("copy.task", dtype, job, tasks, 1.5 * size)
+    return order, _launcher("copy.task", dtype, job, tasks, 1.5 * size, threads)
 
 
 @lru_cache(256)
@@ -64,7 +70,7 @@ def _converter(
     tasks = ceil_div(shape[0] * shape[1], job.rows) * ceil_div(shape[2], width)
     working = FLOAT64 if FLOAT64 in (source, to) else FLOAT32
     cycles = 0.4 * math.prod(shape)
-    return _launcher("convert.task", working, job, tasks, cycles, source.name, to.name)
+    return _launcher("convert.task", working, job, tasks, cycles, threads, source.name, to.name)
 
 
 def _has_conversion(source: np.dtype, to: np.dtype) -> bool:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..runtime.memory import allocator
+from ..runtime.arrays import empty
 
 ROOM = 1 << 15  # samples, over all rows
 
@@ -25,7 +25,7 @@ class History:
         size = kept.shape[-1] + max(kept.shape[-1] // 2 + spare, count)
         least = kept.shape[-1] + max(count, (size - kept.shape[-1]) // 2)
         if dtype != kept.dtype or not least <= self.buffer.shape[-1] <= 4 * size:
-            self.buffer = allocator((*kept.shape[:-1], size), dtype)()
+            self.buffer = empty((*kept.shape[:-1], size), dtype)
         self.buffer[..., : kept.shape[-1]] = kept
         self.start = needed_from
 

@@ -146,22 +146,22 @@ class Stream:
                 return self._nothing()
             self._pad_left(history)
         y = self._emit(history, (history.stop - self._reach - 1) // layer.stride + 1)
-        self._repeats = self._repeats + 1 if shape[-1] == self._last_count else 1
-        self._last_count = shape[-1]
-        if self._repeats >= STEADY_AFTER and shape[-1] == y.shape[-1] * layer.stride:
-            self._settle(history, x)
+        if len(self._parts) == 1:
+            self._settle(history, x, y.shape[-1])
         return y
 
-    def _settle(self, history: History, chunk: np.ndarray) -> None:
-        kept = history.stop - self._needed_from(history)
-        whole = len(self._parts) == 1 and history.start <= history.stop - kept
-        if (
-            whole
-            and np.can_cast(chunk.dtype, history.buffer.dtype)
-            and is_worthwhile(chunk.shape, kept)
-        ):
+    def _settle(self, history: History, chunk: np.ndarray, outputs: int) -> None:
+        """Go over to steady steps once chunks have kept their length for a while."""
+        count = chunk.shape[-1]
+        self._repeats = self._repeats + 1 if count == self._last_count else 1
+        self._last_count = count
+        if self._repeats < STEADY_AFTER or count != outputs * self._layer.stride:
+            return
+        self._repeats, kept = 0, history.stop - self._needed_from(history)
+        at_hand = history.start <= history.stop - kept
+        fits = np.can_cast(chunk.dtype, history.buffer.dtype)
+        if at_hand and fits and is_worthwhile(chunk.shape, kept):
             self._steady = Steady(history, self._parts[0], chunk, kept, self._position)
-        self._repeats = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_steady": None}  # copies of its views would share no memory
