@@ -1,12 +1,12 @@
 """Test problems: seeded random ones, edge sizes, awkward data and awkward memory layouts."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 import reference
 
 import autoconv
+from autoconv.lazy import cached_property
 
 MODES = tuple(reference.NUMPY_MODES)
 NAMED_PADDINGS = ("valid", "causal", "full", "same")

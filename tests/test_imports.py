@@ -23,7 +23,7 @@ LAYERS = [
     {"strategies"},
     {"runtime"},
     {"kernels"},
-    {"problem", "machine"},
+    {"problem", "machine", "lazy"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 HEAVY = {"numba", "scipy", "torch", "matplotlib", "typer", "rich"}

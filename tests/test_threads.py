@@ -97,6 +97,35 @@ def test_fork_while_another_thread_loads_a_kernel():
     run(calling(fork_beside_linking))
 
 
+def fork_beside_planning():
+    from autoconv.strategies import tiles
+
+    planning, forked, parent = threading.Event(), threading.Event(), os.getpid()
+
+    def plan_slowly(task, *arguments, launcher=tiles.launcher):
+        if task == "tiled.weights_task" and os.getpid() == parent:
+            planning.set()
+            forked.wait()
+        return launcher(task, *arguments)
+
+    def check_winograd():
+        case = threaded_case()
+        case.check(case.run("winograd:6"))
+
+    tiles.launcher = plan_slowly
+    threading.Thread(target=check_winograd).start()
+    planning.wait()
+    child = multiprocessing.get_context("fork").Process(target=check_winograd)
+    child.start()
+    forked.set()
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_fork_while_another_thread_completes_a_plan():
+    run(calling(fork_beside_planning))
+
+
 def eight_callers():
     """Their first calls too are made together, and all share one prepared layer."""
     autoconv.set_num_threads(3)

@@ -1,10 +1,10 @@
 """Complex problems as real ones, with real and imaginary parts as channels or batch items."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..lazy import cached_property
 from ..problem import Problem
 from ..runtime.arrays import contiguous, copy, empty
 from ..strategies.base import Weights

@@ -4,11 +4,11 @@ Accuracy rule 1 keeps every strategy's error under a half while peak * sum|w| + 
 2**41, so rounding gives the exact sum. Larger numbers are cut into digits for which that holds.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..lazy import cached_property
 from ..problem import INT64, Problem
 from ..strategies.base import Weights
 from .dtypes import Lowered

@@ -5,11 +5,12 @@ convolution, and the phases are more output channels, interleaved as they are st
 """
 
 import math
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..lazy import cached_property
 from ..problem import Problem, ceil_div, split
 from ..runtime.arrays import contiguous
 from ..strategies.base import Plan, Weights

@@ -5,13 +5,14 @@ outputs. Weights are read where they lie, so `conv1d` pays nothing to pack them.
 """
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .. import machine
 from ..kernels.layouts import MOST_TAPS, DirectJob
+from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted

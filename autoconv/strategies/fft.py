@@ -1,13 +1,14 @@
 """Overlap-save, for long kernels. A variant is the least ratio of block size to kernel length."""
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .. import machine
 from ..kernels.layouts import MOST_BLOCKS, MOST_RELIEF, RANGE, REDO_CAPACITY, FftJob, Fourier
+from ..lazy import cached_property
 from ..problem import Problem, ceil_div, split
 from ..runtime.arrays import contiguous, copy, empty
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted

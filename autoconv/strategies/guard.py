@@ -1,12 +1,12 @@
 """The accuracy guard: what a transform's kernel marks as at risk is then summed directly."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..kernels.layouts import CELL, Phases
+from ..lazy import cached_property
 from ..problem import Problem, ceil_div, split
 from ..runtime.arrays import contiguous, native
 from .base import Plan, plain_bias

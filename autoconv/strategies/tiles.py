@@ -1,7 +1,7 @@
 """What `winograd` and `spectral` share: planning the fused pipeline for a bilinear algorithm."""
 
 from collections.abc import Callable
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from .. import machine
 from ..kernels.bilinear import ALGORITHMS
 from ..kernels.layouts import TiledJob, TileWeightsJob, Triple
+from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
