@@ -38,11 +38,12 @@ def _holds(value: Any, kind: Any) -> bool:
 
 
 def integer(name: str, value: Any, least: int = 1) -> int:
-    if type(value) is not int and isinstance(value, tuple | list) and len(value) == 1:
+    # Tuples of types here and in `_padding`, since torch.compile cannot trace unions in 2.7.
+    if type(value) is not int and isinstance(value, (tuple, list)) and len(value) == 1:
         (value,) = value
     if type(value) is not int:
         try:
-            if isinstance(value, bool | np.bool_):
+            if isinstance(value, (bool, np.bool_)):
                 raise TypeError
             value = operator.index(value)
         except TypeError:
@@ -70,7 +71,7 @@ def _padding(value: Any, transposed: bool) -> str | tuple[int, int]:
         return str(value)
     if isinstance(value, np.ndarray):
         value = value.tolist()
-    if isinstance(value, tuple | list) and len(value) != 1:
+    if isinstance(value, (tuple, list)) and len(value) != 1:
         if len(value) != 2:
             raise ValueError(f"padding must be an integer or (left, right), not {value!r}")
         return integer("padding", value[0], 0), integer("padding", value[1], 0)
