@@ -93,6 +93,7 @@ class Layer:
     transposed: bool
     strategy: str | None
     prepared: bool
+    open_ends: bool = False  # the padding is not zeros but nothing
 
     @property
     def channels(self) -> tuple[int, int]:
@@ -150,6 +151,7 @@ class Layer:
             *(shape[0] if len(shape) == 3 else 1, self.groups),
             *(c_in // self.groups, c_out // self.groups, shape[-1], outputs, self.weight_shape[2]),
             *(self.stride, self.dilation, self.pad_widths(shape[-1])[0], self.mode),
+            open_ends=int(self.open_ends),
             dtype=dtype,
         )
 

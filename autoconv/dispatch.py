@@ -11,6 +11,7 @@ from .problem import Problem
 from .reductions.complex import Complex
 from .reductions.dtypes import Lowered, working_dtype
 from .reductions.integers import Integers
+from .reductions.open_ends import OpenEnds, ends
 from .strategies import STRATEGIES, available_strategies
 from .strategies.base import Plan, Strategy
 from .table.buckets import Bucket
@@ -101,9 +102,18 @@ def _record(p: Problem, threads: int) -> None:
 
 
 @remembered
-def _plan_floats(settings: Settings, p: Problem) -> Plan:
+def _plan_strategy(settings: Settings, p: Problem) -> Plan:
     _record(p, settings.threads)
     return choose(p, settings).plan(p, settings.threads)
+
+
+def _plan_floats(settings: Settings, p: Problem) -> Plan:
+    if not p.open_ends:
+        return _plan_strategy(settings, p)
+    if not ends(p):
+        return _plan_strategy(settings, p._replace(open_ends=0))
+    once = settings._replace(prepared=False)
+    return OpenEnds(p, _plan_strategy(settings, p), partial(_plan_strategy, once))
 
 
 def plan(p: Problem, settings: Settings, input_is_native: bool = True) -> Plan:

@@ -18,6 +18,8 @@ class Problem(NamedTuple):
                           w[o, c, k] * padded[n, c, t * stride + k * dilation - pad_left]
 
     Any position outside the signal is padding, so `outputs` stands in for the right padding.
+    With `open_ends` there is nothing there rather than zeros, and an output near an end reads only
+    some of the weights.
 
     The result is stored through an index map, which only transposed convolutions use.
     `interleave` consecutive channels share one channel of `y`, and what falls outside is dropped::
@@ -42,6 +44,7 @@ class Problem(NamedTuple):
     out_first: int = 0
     out_step: int = 1
     out_shift: int = 0
+    open_ends: int = 0
     dtype: np.dtype = FLOAT32
 
     @property

@@ -17,7 +17,6 @@ from .runtime.threads import pool
 __all__ = ["convolve", "correlate"]
 
 MODES = ("full", "same", "valid")
-WORTH_SWAPPING = 2048  # taps
 
 
 class _Recipe(NamedTuple):
@@ -67,7 +66,7 @@ def _recipe(
     order = sorted(range(len(rows)), key=kinds.__getitem__)
     weight_shape, padding = (groups * c_out, 1, taps), (taps - 1 - start, start + count - length)
     layer = check_layer(weight_shape, None, dtypes[1:], 1, 0, 1, groups, "zeros", None)
-    layer = variant(layer, padding=padding)  # negative where "same" crops swapped arrays
+    layer = variant(layer, padding=padding, open_ends=True)  # "same" may crop swapped arrays
     return _Recipe(
         call_for(layer, (batch, groups, length), dtypes[0], aligned, threads),
         (batch, groups, length),
@@ -107,21 +106,6 @@ def _time_last(x: np.ndarray, taps: np.ndarray, axis: int) -> tuple[np.ndarray, 
     return moved[0], moved[1], axis
 
 
-def _may_swap(x: np.ndarray, taps: np.ndarray) -> bool:
-    """Whether a short signal may serve as the kernel, within the error allowed the right way round.
-
-    Every output reads the signal's first or last sample, so its own peak is at least the smaller.
-    """
-    if x.dtype.kind in "biu" and taps.dtype.kind in "biu":
-        return True
-    with np.errstate(all="ignore"):
-        samples, sizes = (np.abs(a if a.dtype.kind in "fc" else a.astype(float)) for a in (x, taps))
-        allowed = np.minimum(samples[..., 0], samples[..., -1]) * sizes.sum(axis=-1)
-        return bool(
-            ((samples.sum(axis=-1) * sizes.max(axis=-1) <= allowed) & (allowed < np.inf)).all()
-        )
-
-
 def _filter_any(
     x: np.ndarray, taps: np.ndarray, mode: str, axis: int, correlating: bool
 ) -> np.ndarray:
@@ -141,7 +125,7 @@ def _filter_any(
         return np.moveaxis(np.empty(shape, result_dtype(x.dtype, taps.dtype)), -1, axis)
 
     weight = taps if correlating else taps[..., ::-1]
-    swapped = size > length and (mode == "valid" or (size > WORTH_SWAPPING and _may_swap(x, taps)))
+    swapped = size > length
     if swapped:
         x, weight = weight[..., ::-1], x[..., ::-1]
     call, input_shape, weight_shape, order, result_shape = _recipe(

@@ -19,7 +19,7 @@ def violation(seed):
     data, layout = pick(rng, DATA), pick(rng, LAYOUTS) if rng.random() < 0.3 else "contiguous"
     out_layout = pick(rng, OUT_LAYOUTS) if rng.random() < 0.3 else None
     prepared, strategy = rng.random() < 0.3, None
-    case = random_case(seed, data=data).map(LAYOUTS[layout])
+    case = random_case(seed, data=data, long=rng.random() < 0.01).map(LAYOUTS[layout])
     try:
         strategy = pick(rng, case.strategies())
         out = OUT_LAYOUTS[out_layout](case.blank()) if out_layout else None

@@ -84,7 +84,10 @@ def make(shape, dtype="float32", *, transposed=False, bias=True, data="normal", 
         # With sum|w| at most 1, no finite input overflows the plain sum, in any order.
         w /= np.abs(w).max() * taps * (c_in // groups)
         DATA[data](rng, x, w)
-    return Case(x, w, normal(c_out) if bias else None, options, transposed)
+    b = normal(c_out) if bias else None
+    if bias and data in PLAIN_DATA:  # most are non-negative or whole too, and some are zero
+        b[...] = np.where(rng.random(c_out) < 0.8, np.abs(np.rint(b)), b)
+    return Case(x, w, b, options, transposed)
 
 
 def _sprinkle(rng, array, *values):
@@ -137,8 +140,77 @@ def _mixed(rng, x, w):
         DATA[kind](rng, x, w)
 
 
+def _bump(rng, array, sigmas):
+    """Gaussians along the last axis, each with its own centre, out to so many deviations."""
+    centres = rng.uniform(0.3, 0.7, (*array.shape[:-1], 1))
+    array[...] = np.exp(-2 * (sigmas * (np.linspace(0, 1, array.shape[-1]) - centres)) ** 2)
+
+
+def _mask(rng, x, w):
+    x[...], w[...] = rng.random(x.shape) < pick(rng, [0.02, 0.5, 0.99]), 1
+
+
+def _one_hot(rng, x, w):
+    for array in (x, w):
+        letters = rng.integers(4, size=array[:, :1].shape)
+        array[...] = letters == np.arange(array.shape[1])[:, None] % 4
+
+
+def _spike_train(rng, x, w):
+    x[...] = rng.random(x.shape) * (rng.random(x.shape) < 0.01)
+    _bump(rng, w, 8)
+
+
+def _distribution(rng, x, w):
+    _bump(rng, x, pick(rng, [6, 14, 40]))
+    _bump(rng, w, pick(rng, [3, 14]))
+
+
+def _envelope(rng, x, w):
+    x[...] = np.abs(x) ** 2 * 10.0 ** (-8 * (rng.random(x.shape[-1]) < 0.98))
+    w[...] = np.hanning(w.shape[-1] + 1)[:-1]
+
+
+def _image(rng, x, w):
+    x[...] = np.clip(np.rint(40 * np.cumsum(x.real, -1)), 0, 255)
+    w[...] = rng.integers(pick(rng, [-3, 0]), 4, w.shape)
+
+
+def _counts(rng, x, w):
+    """Whole numbers on both sides of the size up to which sums must be exact."""
+    w[...] = rng.integers(-9, 10, w.shape)
+    largest = 2 / np.finfo(x.dtype).eps / (5 * w[0].size)
+    x[...] = np.rint(x * largest * 2 ** rng.uniform(-9, 0, (*x.shape[:-1], 1)))
+
+
+def _box_on_noise(rng, x, w):
+    """Only a few outputs read nothing negative, and those are tiny beside their neighbours."""
+    w[...] = np.abs(w)
+    quiet = _stretch(rng, x)
+    quiet[...] = np.abs(quiet) * 10 ** rng.uniform(-7, 0, quiet.shape)
+
+
+def _flawed(rng, x, w):
+    """A few values rule out each trait, for only the outputs and rows that read them."""
+    pick(rng, [_mask, _image, _spike_train])(rng, x, w)
+    _sprinkle(rng, x, -1, 0.5, pick(rng, [9.97e36 / max(1, np.abs(w).sum()), np.nan, 0.25]))
+    _sprinkle(rng, w, *pick(rng, [(), (-1,), (0.5,)]))
+
+
+# The kinds that rules 5 and 6 are about.
+PLAIN_DATA = {
+    "mask": _mask,
+    "one_hot": _one_hot,
+    "spike_train": _spike_train,
+    "distribution": _distribution,
+    "envelope": _envelope,
+    "image": _image,
+    "counts": _counts,
+    "box_on_noise": _box_on_noise,
+    "flawed": _flawed,
+}
 # Each changes normally distributed x and w in place.
-DATA = {
+DATA = PLAIN_DATA | {
     "normal": None,
     "spikes": lambda rng, x, w: _sprinkle(rng, x, 3e2, -1e4, 1e7, -1e12, 1e20),
     "fill": lambda rng, x, w: _stretch(rng, x[0, -1]).fill(9.97e36),
@@ -210,7 +282,7 @@ def pick(rng, choices):
     return list(choices)[rng.integers(len(choices))]
 
 
-def random_case(seed, *, dtype=None, transposed=None, data=None, modes=MODES):
+def random_case(seed, *, dtype=None, transposed=None, data=None, modes=MODES, long=False):
     """A small valid problem. Whatever is left as None is drawn too."""
     rng = np.random.default_rng(seed)
 
@@ -223,6 +295,9 @@ def random_case(seed, *, dtype=None, transposed=None, data=None, modes=MODES):
     transposed = bool(rng.random() < 0.35) if transposed is None else transposed
     channels, most_taps, most_samples = pick(rng, [(20, 9, 120), (6, 40, 300), (2, 200, 900)])
     groups, stride, dilation, taps = sometimes(4), sometimes(6), sometimes(5), size(most_taps)
+    if long:  # enough for partitions
+        channels, most_samples, groups, stride = 2, 9000, min(groups, 2), min(stride, 2)
+        taps = stride * int(rng.integers(512, 1500)) + int(rng.integers(stride))
     c_in, c_out = groups * size(channels), groups * size(channels)
     if rng.random() < 0.1:
         groups = c_in = c_out = size(2 * channels)

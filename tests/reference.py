@@ -74,9 +74,30 @@ def _peaks(x, taps, transposed, groups=1, **options):
     return _windows(row, taps, **options).max(axis=-1)
 
 
+def _weights_read(values, length, transposed, groups=1, **options):
+    """For each output, the sum of `values` over the weights that it reads: (C_out, F_out or 1)."""
+    if not transposed:
+        return values.sum(axis=(1, 2))[:, None]
+    taps = _split(values, 0, groups).sum(axis=1).reshape(-1, 1, values.shape[-1])
+    return _scatter(lambda k: taps[..., k].repeat(length, 1), np.add, values.shape[-1], **options)
+
+
+def _covered(x, w, bias, peak, eps, transposed, **options):
+    """Which outputs rules 5 and 6 cover, each judged on the samples, weights and bias it reads."""
+
+    def reads_only(is_good):
+        samples = _peaks(~is_good(x), w.shape[-1], transposed, **options)
+        weights = _weights_read(~is_good(w) * 1, x.shape[-1], transposed, **options)
+        return ~samples.repeat(len(weights) // samples.shape[1], 1) & (weights == 0) & is_good(bias)
+
+    largest = peak * _weights_read(np.abs(w), x.shape[-1], transposed, **options) + np.abs(bias)
+    return reads_only(lambda a: a >= 0), reads_only(lambda a: a == np.rint(a)) & (largest < 2 / eps)
+
+
 class Expected(NamedTuple):
     exact: np.ndarray  # in extended precision
-    bound: np.ndarray  # the error that rule 1 allows each output
+    bound: np.ndarray  # the error that rules 1, 5 and 6 allow each output
+    non_negative: np.ndarray  # where rule 5 holds
     dtype: np.dtype
 
 
@@ -102,7 +123,13 @@ def expect(x, w, bias=None, transposed=False, **options):
     # Any sample, tap or product below the normal range may be lost; silence loses nothing.
     underflow = info.tiny * (terms * (1 + peak) + gain) * (peak > 0)
     bound = 1024 * (info.eps * (peak * gain + np.abs(bias)) + underflow)
-    return Expected(exact, bound, dtype) if x.ndim == 3 else Expected(exact[0], bound[0], dtype)
+    non_negative = np.zeros(exact.shape, bool)
+    if dtype.kind == "f":
+        non_negative, whole = _covered(batch, w, bias, peak, info.eps, transposed, **options)
+        relative = np.sqrt(info.eps) * exact + underflow
+        bound = np.where(whole, 0, np.where(non_negative, np.minimum(bound, relative), bound))
+    parts = exact, bound, non_negative
+    return Expected(*(parts if x.ndim == 3 else (part[0] for part in parts)), dtype)
 
 
 def _check_form(result, expected, label):
@@ -112,10 +139,10 @@ def _check_form(result, expected, label):
 
 @np.errstate(all="ignore")
 def check(result, expected, label=""):
-    """Rules 1 and 2: each output is within its bound, or is the very same NaN, +Inf or -Inf."""
+    """Rules 1, 2, 5 and 6: each output is within its bound, or the very same NaN, +Inf or -Inf."""
     _check_form(result, expected, label)
-    exact, bound, _ = expected
-    right = np.abs(result - exact) <= bound
+    exact, bound, non_negative, _ = expected
+    right = (np.abs(result - exact) <= bound) & ~(non_negative & (result.real < 0))
     if not (finite := np.isfinite(exact)).all():
         right = np.where(finite, right, (result == exact) | (np.isnan(result) & np.isnan(exact)))
     if not right.all():

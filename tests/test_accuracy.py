@@ -1,4 +1,4 @@
-"""The four accuracy rules, for every candidate."""
+"""The accuracy rules, for every candidate."""
 
 import numpy as np
 import pytest

@@ -29,6 +29,15 @@ def copy_rows(to: Pointer, source: Pointer, rows: Axis, length: Int) -> None:
 
 
 @inline
+def reverse_rows(to: Pointer, source: Pointer, rows: Axis, length: Int) -> None:
+    last = target.lanes - 1
+    for row in repeat(0, rows[0]):
+        for i in covering(length, target.lanes):
+            backwards = (source + (row * rows[2] - i - last)).load()
+            (to + row * rows[1] + i).store(backwards.pick(range(last, -1, -1)))
+
+
+@inline
 def fill_rows(to: Pointer, source: Pointer, rows: Axis, length: Int) -> None:
     for row in repeat(0, rows[0]):
         value = (source + row * rows[2]).broadcast()
@@ -107,6 +116,9 @@ def copy_matrix(to: Reals, source: Reals, rows: Triple, columns: Triple) -> None
     transposed = to_column == 1 and source_row == 1
     if to_column == 1 and source_column == 1 and length >= lanes():
         copy_rows(to, source, rows, length)
+    elif to_column * source_column == -1 and length >= lanes():
+        back = length - 1 if to_column < 0 else 0
+        reverse_rows(to + -back, source + back, rows, length)
     elif to_column == 1 and source_column == 0 and length >= lanes():
         fill_rows(to, source, rows, length)
     elif transposed and height >= quad() and length >= lanes():

@@ -1,10 +1,10 @@
 """Direct convolution with vectors along time: multiply a panel of input, packed if need be."""
 
-from ..problem import Problem
-from .guard import peak_of
-from .language import as_bytes, as_ints, ceil_div, kernel, lanes, lesser, step
+from ..problem import ZEROS, Problem
+from .language import as_bytes, as_ints, ceil_div, greater, kernel, lanes, lesser, step
 from .layouts import CELL, DirectJob, Operands, Reals, Triple
 from .lines import read, write
+from .sizes import peak_of
 from .tile import multiply
 
 # Channels this far apart share cache sets, and every band would fetch them anew.
@@ -52,10 +52,17 @@ def block(
     if unpacked:
         offsets, channel_step = as_ints(panel + job.unpacked_at), step(a.x, 1)
 
+    first_tap, end_tap = 0, p.taps
+    if job.skips_zeros and job.channels == 1 and p.mode == ZEROS:  # taps that meet only padding
+        before = ceil_div(p.pad_left - (start + width - 1) * p.stride, p.dilation)
+        first_tap = lesser(greater(before, 0), p.taps - 1) // job.phases * job.phases
+        end_tap = ceil_div(p.length + p.pad_left - start * p.stride, p.dilation)
+        end_tap = lesser(greater(end_tap, first_tap + 1), p.taps)
+
     for c in range(0, p.c_in, job.channels):
         channels = lesser(job.channels, p.c_in - c)
-        for k in range(0, p.taps, job.taps):
-            taps = lesser(job.taps, p.taps - k)
+        for k in range(first_tap, end_tap, job.taps):
+            taps, begun = lesser(job.taps, end_tap - k), c or k > first_tap
             halo = (taps - 1) // job.phases * job.phases * p.dilation // p.stride
             if unpacked:
                 lines = a.x.data + item * step(a.x, 0) + origin
@@ -70,8 +77,8 @@ def block(
                     (lesser(job.phases, taps), job.line_step, p.dilation),
                     (width + halo, start * p.stride + k * p.dilation, p.stride),
                 )
-            count = channels * job.phases
-            if job.skips_zeros and k and all_zero(panel, (count, job.line_step, width + halo)):
+            packed = channels * job.phases, job.line_step, width + halo
+            if job.skips_zeros and k > first_tap and all_zero(panel, packed):
                 continue
             for g in range(group_count):
                 o = channel + g * p.c_out
@@ -87,7 +94,7 @@ def block(
                     y_step,
                     a.bias.data + o * step(a.bias, 0),
                     step(a.bias, 0),
-                    c or k,
+                    begun,
                 )
     if not in_place:
         write(p, a.y, item, y, (group_count * rows, y_step, channel), (1, 0, 0), (width, start, 1))

@@ -9,7 +9,7 @@ leaves, since products do not care. A spectrum alternates real and imaginary vec
 from collections.abc import Callable, Iterator
 
 from .bilinear import Complex, dft, times
-from .language import inline, kernel, lanes, lesser, real
+from .language import inline, kernel, lanes, lesser
 from .layouts import Fourier, Reals
 from .vectors import (
     Int,
@@ -164,8 +164,8 @@ def forward(f: Fourier, line: Reals, spectrum: Reals) -> None:
 
 
 @kernel
-def inverse(f: Fourier, line: Reals, spectrum: Reals, bias: float) -> None:
-    """Undo `forward`, destroying the spectrum, and add `bias`."""
+def inverse(f: Fourier, line: Reals, spectrum: Reals, gain: float, bias: float) -> None:
+    """Undo `forward` if `gain` is 2 / size, destroying the spectrum, and add `bias`."""
     chunk = lesser(f.size, chunk_size())
     for start in range(0, f.size, chunk):
         merge_leaves(spectrum + start, chunk, f.leaf_twiddles + start)
@@ -175,4 +175,4 @@ def inverse(f: Fourier, line: Reals, spectrum: Reals, bias: float) -> None:
             table = f.twiddles + (2 * nodes - 2 + 6 * (first // size))
             merge_nodes(spectrum + first, chunk, size, table)
             size, nodes = size << 2, nodes >> 2
-    merge_root(line, spectrum, f.size, f.first_radix, f.twiddles, real(2) / real(f.size), bias)
+    merge_root(line, spectrum, f.size, f.first_radix, f.twiddles, gain, bias)

@@ -1,88 +1,61 @@
 """The accuracy guard's parts: find the outputs that a transform would spoil.
 
 A transform spreads the rounding error of its largest sample over all its outputs. An output is at
-risk if every sample that it reads is quiet: far below that peak. Sizes are compared as the bits of
-absolute values, which order as the values do and put Inf and then NaN above them all.
+risk if every sample that it reads is quiet: far below that peak. Peaks and thresholds are the
+magnitudes of `sizes`.
 """
+
+from collections.abc import Callable
 
 from ..problem import Problem
 from .language import as_bytes, greater, inline, kernel, lanes, lesser
-from .layouts import CELL, Operands, Reals
+from .layouts import CELL, Operands, Phases, Reals, Triple
+from .sizes import magnitude, peak_of
 from .vectors import I1, I64, Int, Pointer, Variable, Vec, call, repeat, target, when
 
-
-def _mantissa_bits() -> int:
-    return 23 if target.itemsize == 4 else 52
-
-
-@inline
-def infinity() -> int:
-    return 2 ** (8 * target.itemsize - 1) - 2 ** _mantissa_bits()
-
-
-@inline
-def magnitude(number: Vec) -> Int:
-    return number.magnitude()
-
-
-@inline
-def of_magnitude(size: Int) -> Vec:
-    return Vec(target.builder.bitcast(target.builder.trunc(size.value, target.bits), target.real))
+LONE_OCTAVES = 8  # how far one channel may fall below its own peak, where rows ignore channels
 
 
 @inline
 def quiet_below(peak: Int, octaves: Int) -> Int:
     """The size under which a sample is quiet beside `peak`. Zero always is, unless all are zero."""
-    threshold = peak - octaves * 2 ** _mantissa_bits()
+    threshold = peak - octaves * 2**target.mantissa_bits
     return (threshold > 0).choose(threshold, peak.at_most(1))
 
 
 @inline
 def octaves_between(small: Int, large: Int) -> Int:
     """At most log2(large / (small * sqrt(2)))."""
-    return (large - small - 5 * 2 ** (_mantissa_bits() - 3)) >> _mantissa_bits()
+    return (large - small - 5 * 2 ** (target.mantissa_bits - 3)) >> target.mantissa_bits
 
 
-@inline
-def norm_of(line: Pointer, count: Int) -> Vec:
-    """The sum of absolute values."""
-    total = Variable(Vec.constant(0))
-    for i in repeat(0, count, target.lanes):
-        total.add(abs((line + i).load_first((count - i).at_most(target.lanes))))
-    return total.get().fold(Vec.__add__)
-
-
-@inline
-def _peak_of(line: Pointer, count: Int) -> Int:
-    lanes = target.lanes
-    peaks = [Variable(Vec.constant(0)) for _ in range(4)]
-    whole = count & -4 * lanes
-    for i in repeat(0, whole, 4 * lanes):
-        for j, peak in enumerate(peaks):
-            peak.set(peak.get().peak(abs((line + (i + j * lanes)).load())))
-    a, b, c, d = peaks
-    for i in repeat(whole, count, lanes):
-        a.set(a.get().peak(abs((line + i).load_first((count - i).at_most(lanes)))))
-    return a.get().peak(b.get()).peak(c.get().peak(d.get())).fold(Vec.peak).magnitude()
-
-
-@kernel
-def peak_of(line: Reals, count: int) -> int:
-    return _peak_of(line, count)
-
-
-@inline
-def raise_peaks(
-    peaks: Pointer, lines: Pointer, count: Int, step: Int, length: Int, keep: Int
+def gather_peaks(
+    peaks: Pointer, lines: Pointer, size: list[Int], keep: Int, of: Callable[[Int, Vec], Vec]
 ) -> None:
-    """Set `peaks` to the largest absolute value across lines, and across itself if `keep`."""
+    """Set `peaks` to the largest `of(line, values)` across lines, and across itself if `keep`.
+
+    `size` is the number of lines, their step and their length.
+    """
+    count, step, length = size
     for i in repeat(0, length, target.lanes):
         peak = Variable(Vec.constant(0))
         with when(keep > 0):
             peak.set((peaks + i).load())
         for line in repeat(0, count):
-            peak.set(peak.get().peak(abs((lines + (line * step + i)).load())))
+            peak.set(peak.get().peak(of(line, (lines + (line * step + i)).load())))
         (peaks + i).store(peak.get())
+
+
+@inline
+def raise_peaks(
+    peaks: Pointer, lines: Pointer, size: list[Int], keep: Int, shares: Pointer, share_step: Int
+) -> None:
+    """A channel that the weights all but ignore counts only by its share, and so hides nothing."""
+
+    def weighted(line: Int, values: Vec) -> Vec:
+        return abs(values * (shares + line * share_step).broadcast())
+
+    gather_peaks(peaks, lines, size, keep, weighted)
 
 
 @inline
@@ -140,8 +113,28 @@ def first_at_risk(peaks: Reals, start: int, stop: int, taps: int, threshold: int
 
 @kernel
 def mark(p: Problem, a: Operands, item: int, group: int, first: int, last: int) -> int:
-    """Have outputs `first` to `last` summed directly afterwards. Returns 1, for the launch."""
+    """Have outputs `first` to `last` done again afterwards. Returns 1, for the launch."""
     marks = as_bytes(a.marks.data) + (item * p.groups + group) * a.marks.shape[2]
     for cell in range(first // CELL, lesser(last, p.outputs - 1) // CELL + 1):
         marks[cell] = 1
     return 1
+
+
+@kernel
+def screen_channel(
+    p: Problem, split: Phases, a: Operands, line: Reals, place: Triple, count: int
+) -> int:
+    """Mark the outputs at risk from one line by itself. Returns 1 if there are any.
+
+    A loud sample in another channel does not excuse them in a row that ignores that channel.
+    `place` is the item, the group and the first output.
+    """
+    taps = split.common_taps
+    threshold = quiet_below(peak_of(line, count + split.taps - 1), LONE_OCTAVES)
+    start, marked = first_at_risk(line, 0, count, taps, threshold), 0
+    while start < count:
+        stop = first_loud(line, start + taps, count + taps - 1, threshold) - taps + 1
+        ends = place[2] + start * split.residues, place[2] + (stop - 1) * split.residues
+        marked = mark(p, a, place[0], place[1], ends[0], ends[1])
+        start = first_at_risk(line, stop, count, taps, threshold)
+    return marked

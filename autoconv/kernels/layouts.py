@@ -14,12 +14,37 @@ Triple = tuple[int, int, int]
 SYMBOL_PREFIX = "autoconv."
 CELL = 16  # outputs that share one of the guard's marks
 REDO_CAPACITY = 128  # ranges that one FFT task may hold open
-RANGE = 4  # words that describe one
-ITEM, FIRST, COUNT, KIND = range(RANGE)
+RANGE = 5  # words that describe one
+ITEM, FIRST, COUNT, KIND, DEPTH = range(RANGE)  # the depth counts the transforms before this one
 ORDINARY, STRICT, SILENT = range(3)
+FINDINGS = 5  # words about a range that has been transformed; see `redo.screen`
+RELIEVED, SHIFT, COVERS, PEAK_TAKEN, ENERGY_TAKEN = range(FINDINGS)
 MOST_BLOCKS = 4  # that an FFT task transforms together
 MOST_RELIEF = 16  # octaves
 MOST_TAPS = 2048  # that `direct` packs at a time
+
+# The traits that accuracy rules 5 and 6 ask of all that an output reads, as bits.
+NON_NEGATIVE, WHOLE = 1, 2
+
+# The facts about a line of numbers. Its peak, its norm (the sum of absolute values) and its energy
+# (the root of the sum of squares) are in units of 2**exponent, so that products stay in range.
+FACTS = 6
+EXPONENT, PEAK, NORM, ENERGY, LEAST, TRAITS = range(FACTS)  # LEAST: the least exponent but zero's
+
+# A survey of weights is a summary, then each input channel's share, then a few words for each row.
+SUMMARY = 6
+(
+    ANY_TRAITS,  # that some row has
+    TOO_LARGE,  # the size of a sample from which no whole row's sum need be exact
+    BY_CHANNEL,  # whether some row ignores a channel that others read
+    FIRST_TAPS,  # an output that reads only so many at either end, or in between, may have
+    LAST_TAPS,  # a trait that its row lacks, or be far smaller than the row's others
+    INNER_TAPS,
+) = range(SUMMARY)
+ROW = 3
+ROW_TRAITS, ROW_NORM, ROW_ENERGY = range(ROW)
+SURVEYED_AT_ONCE = 2048  # weights
+FAINT_OCTAVES = 10  # below a row's largest weight
 
 
 def symbol_of(kernel: str, itemsize: int, *variant: Any) -> str:
@@ -43,9 +68,17 @@ class Operands(NamedTuple):
     y: Array
     w: Array
     bias: Array
-    marks: Array  # (batch, groups, cells) bytes: the outputs that must be summed directly
+    marks: Array  # (batch, groups, cells) bytes: the outputs that must be done again
+    survey: Array  # of the weights
     limits: Array  # the size from which samples overflow a transform, then the relief
     norms: Array  # (output channels, c_in): the sum of each pair's absolute weights
+
+
+class SurveyOperands(NamedTuple):
+    workspace: Array
+    w: Array
+    bias: Array
+    survey: Array
 
 
 class Launch(NamedTuple):
@@ -135,6 +168,7 @@ class Phases(NamedTuple):
     taps: int
     common_taps: int
     safe_octaves: int  # an output's own peak may be this many powers of two below its tile's
+    error_octaves: int  # the transform's error is at most 2**this * eps * the largest possible sum
 
 
 class TiledJob(NamedTuple):
@@ -160,6 +194,8 @@ class TiledJob(NamedTuple):
     width: int  # lanes, rounded up to whole vectors
     offsets: Ints  # of the terms in `u`, for each number of vectors that a block may have
     peaks_at: int
+    covered_at: int  # a plane for each trait
+    taken_at: int  # for each line, the traits of its outputs and the peak of its samples
     lanes_at: int
     u_at: int
     u_step: int
@@ -188,6 +224,51 @@ class Fourier(NamedTuple):
     leaf_twiddles: Reals
 
 
+class PartitionJob(NamedTuple):
+    """One level of `strategies/partitions.py`. A block is half the transform's size."""
+
+    fourier: Fourier
+    start: int  # the first output's place in the full convolution
+    windows: int  # of the signal: two blocks long, and one apart
+    pieces: int  # of the kernel: one block long
+    lead: int  # block j of the result takes piece k times window j - k + lead
+    spectrum_step: int
+    at_once: int  # lines or blocks in a task
+    result_bits: int  # in the mantissa of the result's dtype, which may be narrower than ours
+    result_least: int  # its least normal exponent
+
+
+class PartitionOperands(NamedTuple):
+    """The lines are the windows and then the pieces."""
+
+    workspace: Array
+    signal: Array
+    kernel: Array
+    y: Array
+    marks: Array  # a byte for each cell of `y` that is still to do
+    facts: Array  # (lines, FACTS)
+    verdicts: Array  # (blocks, VERDICT) integers
+    needed: Array  # a byte for each line that some verdict uses
+    spectra: Array  # of the lines, and then of the blocks
+
+
+# A verdict says what to do with a block of outputs, and with which pieces. Its error is a
+# magnitude, in units of 2**TOP. Pairs of lines whose exponents sum to under CUTOFF are left out.
+VERDICT = 6
+ACTION, TOP, CUTOFF, FIRST_PIECE, END_PIECE, ERROR = range(VERDICT)
+(
+    LEAVE,  # to a finer level, if any of it is marked
+    CLEAR,  # all is zero
+    ACCEPT,
+    CHECK,  # outputs that are small beside the error stay marked
+    CHECK_SPARSE,  # the same, but those within the error are zero, as no product is that small
+    ROUND,
+    ROUND_ROUGHLY,  # to within half of MODULUS; the caller corrects that from residues
+) = range(7)
+MODULUS = 256
+BINS_AT_ONCE = 4096  # bytes of every spectrum in one task
+
+
 class FftJob(NamedTuple):
     split: Phases
     fourier: Fourier
@@ -202,6 +283,8 @@ class FftJob(NamedTuple):
     term_step: int
     worth_transform: int  # outputs from which a transform is cheaper than direct sums
     peaks_at: int
-    ranges_at: int
+    covered_at: int  # a line for each block and trait
+    ranges_at: int  # the blocks at hand, then the stack
+    findings_at: int
     spectra_at: int
     sums_at: int

@@ -6,20 +6,31 @@ A task works through a stack of ranges of outputs: at first its blocks, then wha
 from ..problem import Problem
 from .bilinear import times
 from .copy import copy_matrix
+from .exactness import keep_exact, note_traits, reads_an_end
 from .fourier import forward, inverse, load_complex, store_complex
-from .guard import magnitude, norm_of, octaves_between, peak_of, raise_peaks
+from .guard import mark, octaves_between, raise_peaks, screen_channel
 from .language import as_ints, ceil_div, greater, inline, kernel, lanes, lesser, real, step
 from .layouts import (
+    ANY_TRAITS,
+    BY_CHANNEL,
     COUNT,
+    COVERS,
+    DEPTH,
+    ENERGY_TAKEN,
+    FINDINGS,
     FIRST,
     ITEM,
     KIND,
     MOST_BLOCKS,
     MOST_RELIEF,
     ORDINARY,
+    PEAK_TAKEN,
     RANGE,
+    RELIEVED,
+    SHIFT,
     SILENT,
     STRICT,
+    SUMMARY,
     FftJob,
     Ints,
     Operands,
@@ -27,6 +38,7 @@ from .layouts import (
 )
 from .lines import read, write, zero
 from .redo import again, is_too_loud, screen
+from .sizes import magnitude, norm_of, peak_of, scale_line, scaled
 from .vectors import Int, Pointer, either, repeat, target, when, zeros
 
 SUM_BLOCK = 128
@@ -86,24 +98,92 @@ def multiply_spectra(
 
 
 @kernel
+def watch(
+    p: Problem, job: FftJob, a: Operands, lines: Reals, channel: int, span: Ints, covered: Reals
+) -> int:
+    """Show the guard the lines of one input channel. Returns 1 if it marked any output."""
+    split, apart, share = job.split, job.spectrum_step, a.survey.data + SUMMARY + channel
+    group, c = divmod(channel, p.c_in)
+    size = split.phases, apart, span[COUNT] + split.taps - 1
+    last, marked = span[FIRST] + (span[COUNT] - 1) * split.residues, 0
+    if job.peaks_at:  # a lone line is its own peaks
+        raise_peaks(lines + job.peaks_at, lines, size, c, share, 0)
+    if magnitude(a.survey.data[ANY_TRAITS]):
+        note_traits(a, covered, apart, lines, size, c, reads_an_end(p, span[FIRST], last))
+    for phase in range(split.phases):
+        line, place = lines + phase * apart, (span[ITEM], group, span[FIRST])
+        if magnitude(a.survey.data[BY_CHANNEL]) and magnitude(share[0]):
+            marked |= screen_channel(p, split, a, line, place, span[COUNT])
+        # The peaks understate a faint channel, which may overflow the transform all the same.
+        if share[0] < real(1) and peak_of(line, size[2]) >= magnitude(a.limits.data[0]):
+            marked = mark(p, a, span[ITEM], group, span[FIRST], last)
+    return marked
+
+
+@kernel
 def transform_range(
-    p: Problem, job: FftJob, a: Operands, lines: Reals, group: int, span: Ints, spectra: Reals
-) -> None:
-    """Transform the samples that a range reads, and no others, and gather their peaks."""
+    p: Problem,
+    job: FftJob,
+    a: Operands,
+    lines: Reals,
+    group: int,
+    span: Ints,
+    block: int,
+    shift: int,
+) -> int:
+    """Transform the samples that a range reads, and no others. Returns 1 if any output was marked.
+
+    With a `shift` they are that many octaves smaller, and the guard has seen them already.
+    """
     split, size, apart = job.split, job.fourier.size, job.spectrum_step
-    length = span[COUNT] + split.taps - 1
+    length, marked = span[COUNT] + split.taps - 1, 0
+    spectra = lines + job.spectra_at + block * p.c_in * split.phases * apart
     copy_matrix(lines + length, zero(), (split.phases, apart, 0), (size - length, 1, 0))
     for c in range(p.c_in):
         channel, phases = (1, 0, group * p.c_in + c), (split.phases, apart, p.dilation)
         read(
             p, a.x, span[ITEM], lines, channel, phases, (length, span[FIRST] * p.stride, split.step)
         )
-        if job.peaks_at:  # a lone line is its own peaks
-            raise_peaks(lines + job.peaks_at, lines, split.phases, apart, length, c)
+        if not shift:
+            covered = lines + job.covered_at + 2 * block * apart
+            marked |= watch(p, job, a, lines, channel[2], span, covered)
         for phase in range(split.phases):
-            forward(
-                job.fourier, lines + phase * apart, spectra + (c * split.phases + phase) * apart
-            )
+            line = lines + phase * apart
+            if shift:
+                scale_line(line, length, -shift)
+            forward(job.fourier, line, spectra + (c * split.phases + phase) * apart)
+    return marked
+
+
+@kernel
+def finish(
+    p: Problem,
+    job: FftJob,
+    a: Operands,
+    lines: Reals,
+    sums: Reals,
+    o: int,
+    block: int,
+    stack: Ints,
+) -> int:
+    """Invert, check and store one channel of a block. Returns 1 if any output was marked."""
+    split, apart, marked = job.split, job.spectrum_step, 0
+    span = as_ints(lines + job.ranges_at) + block * RANGE
+    found = as_ints(lines + job.findings_at) + block * FINDINGS
+    gain = scaled(real(2) / real(job.fourier.size), found[SHIFT])
+    inverse(job.fourier, lines, sums, gain, a.bias.data[o * step(a.bias, 0)])
+    if found[RELIEVED] and is_too_loud(p, job, a, lines, o, found[RELIEVED]):
+        marked = again(p, job, a, o // p.c_out, span, stack, (0, span[COUNT], STRICT))
+        found[RELIEVED] = 0
+    results = lines + (split.taps - 1)
+    if found[COVERS]:
+        covered = lines + job.covered_at + 2 * block * apart
+        outputs = span[ITEM], span[FIRST], span[COUNT]
+        taken = found[COVERS], found[PEAK_TAKEN], found[ENERGY_TAKEN]
+        marked |= keep_exact(p, split, a, results, covered, apart, outputs, o, taken)
+    columns = span[COUNT], span[FIRST], split.residues
+    write(p, a.y, span[ITEM], results, (1, 0, o), (1, 0, 0), columns)
+    return marked
 
 
 @kernel
@@ -116,9 +196,8 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
     row, first_block = row * job.rows, first_block * job.together
     channel, rows = group * p.c_out + row, lesser(job.rows, p.c_out - row)
     spectra, sums = lines + job.spectra_at, lines + job.sums_at
-    taken = as_ints(lines + job.ranges_at)
-    relieved = taken + MOST_BLOCKS * RANGE
-    stack = relieved + MOST_BLOCKS
+    taken, findings = as_ints(lines + job.ranges_at), as_ints(lines + job.findings_at)
+    stack = taken + MOST_BLOCKS * RANGE
 
     stack[0] = marked = 0
     for block in range(first_block, lesser(first_block + job.together, all_blocks)):
@@ -126,7 +205,7 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
         item, start = divmod(rest, job.blocks)
         first = start * job.hop * split.residues + residue
         span = stack + 1 + stack[0] * RANGE
-        span[ITEM], span[FIRST], span[KIND] = item, first, ORDINARY
+        span[ITEM], span[FIRST], span[KIND], span[DEPTH] = item, first, ORDINARY, 0
         span[COUNT] = lesser(job.hop, ceil_div(p.outputs - first, split.residues))
         stack[0] += span[COUNT] > 0
 
@@ -146,9 +225,12 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
                 write(p, a.y, span[ITEM], lines, (1, 0, o), (1, 0, 0), columns)
 
         for b in range(blocks):
-            span = taken + b * RANGE
-            transform_range(p, job, a, lines, group, span, spectra + b * terms * apart)
-            marked |= screen(p, job, a, lines + job.peaks_at, group, span, stack, relieved + b)
+            span, found = taken + b * RANGE, findings + b * FINDINGS
+            covered = lines + job.covered_at + 2 * b * apart
+            marked |= transform_range(p, job, a, lines, group, span, b, 0)
+            marked |= screen(p, job, a, lines + job.peaks_at, covered, group, span, stack, found)
+            if found[SHIFT]:
+                transform_range(p, job, a, lines, group, span, b, found[SHIFT])
         for done in range(0, rows if blocks else 0, job.rows_together):
             count = lesser(job.rows_together, rows - done)
             w = a.w.data + group * step(a.w, 0) + (row + done) * job.row_step
@@ -158,13 +240,7 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
             )
             for i in range(count * blocks):
                 o, b = channel + done + i // blocks, i % blocks
-                span = taken + b * RANGE
-                inverse(job.fourier, lines, sums + i * apart, a.bias.data[o * step(a.bias, 0)])
-                if relieved[b] and is_too_loud(p, job, a, lines, o, relieved[b]):
-                    marked |= again(p, job, a, group, span, stack, (0, span[COUNT], STRICT))
-                    relieved[b] = 0
-                columns = span[COUNT], span[FIRST], split.residues
-                write(p, a.y, span[ITEM], lines + (split.taps - 1), (1, 0, o), (1, 0, 0), columns)
+                marked |= finish(p, job, a, lines, sums + i * apart, o, b, stack)
     return marked
 
 

@@ -1,8 +1,14 @@
 """The guard of overlap-save: which outputs of a transformed range are done again, and how.
 
-A run of outputs at risk goes on the task's stack of ranges: transformed again without its loud
-neighbours, it is held to its own peak. Silent runs need no transform, and short ones are marked to
-be summed directly. stack[0] is the stack's height.
+A loud sample spoils the outputs of its block that do not read it. Those come in runs:
+
+    samples   . . . . . . . . . . . . . X . . . . . . . . . . . . . .
+    outputs   [ at risk: a run ][ read X: fine ][ at risk: another ]
+
+A run goes on the task's stack of ranges. Transformed again from only the samples that it reads,
+it is held to its own peak. A silent run needs no transform. A run that is short, or that has been
+through this too often without shrinking, is marked for `strategies/repair.py` instead.
+stack[0] is the stack's height.
 
 A transform's error follows its largest output and the filter's largest gain, which for a noise-like
 filter are both far below peak * sum|w|. The relief is how many octaves below that the gain is.
@@ -10,28 +16,27 @@ Outputs may be that much quieter, provided that the range's largest output prove
 """
 
 from ..problem import Problem
-from .guard import (
-    first_at_risk,
-    first_loud,
-    infinity,
-    last_loud,
-    magnitude,
-    mark,
-    norm_of,
-    of_magnitude,
-    peak_of,
-    quiet_below,
-)
-from .language import kernel, lesser, step, whole
+from .exactness import MARKED, cover, find_covered
+from .guard import first_at_risk, first_loud, last_loud, mark, quiet_below
+from .language import kernel, lesser, real, step, whole
 from .layouts import (
+    ANY_TRAITS,
     COUNT,
+    COVERS,
+    DEPTH,
+    ENERGY,
+    ENERGY_TAKEN,
+    EXPONENT,
     FIRST,
     ITEM,
     KIND,
     MOST_TAPS,
     ORDINARY,
+    PEAK_TAKEN,
     RANGE,
     REDO_CAPACITY,
+    RELIEVED,
+    SHIFT,
     SILENT,
     STRICT,
     FftJob,
@@ -40,8 +45,20 @@ from .layouts import (
     Reals,
     Triple,
 )
+from .sizes import (
+    exponent_of,
+    infinity,
+    magnitude,
+    measure,
+    norm_of,
+    of_magnitude,
+    peak_of,
+    scaled,
+    square_root,
+)
 
-DIRECTLY = -1  # in place of a range's kind
+BY_MARKS = -1  # in place of a range's kind
+PATIENCE = 2  # transforms, after which a run must be half its range or less: decays never are
 
 
 @kernel
@@ -53,10 +70,12 @@ def again(
     first, apart = span[FIRST] + start * job.split.residues, job.split.residues
     if stop <= start:
         return 0
-    if kind == DIRECTLY or stack[0] == REDO_CAPACITY:
+    stuck = kind == ORDINARY and span[DEPTH] >= PATIENCE and 2 * (stop - start) > span[COUNT]
+    if kind == BY_MARKS or stuck or stack[0] == REDO_CAPACITY:
         return mark(p, a, span[ITEM], group, first, first + (stop - start - 1) * apart)
     top = stack + 1 + stack[0] * RANGE
     top[ITEM], top[FIRST], top[COUNT], top[KIND] = span[ITEM], first, stop - start, kind
+    top[DEPTH] = span[DEPTH] + 1
     stack[0] += 1
     return 0
 
@@ -68,7 +87,29 @@ def cheaper_kind(job: FftJob, peaks: Reals, start: int, stop: int) -> int:
     end = stop + taps - 1
     extent = last_loud(peaks, start, end, 1) - first_loud(peaks, start, end, 1)
     summed = lesser(taps, extent + 2 * MOST_TAPS)
-    return ORDINARY if (stop - start) * summed > job.worth_transform * taps else DIRECTLY
+    return ORDINARY if (stop - start) * summed > job.worth_transform * taps else BY_MARKS
+
+
+@kernel
+def find_traits(
+    p: Problem,
+    job: FftJob,
+    a: Operands,
+    peaks: Reals,
+    covered: Reals,
+    place: Triple,
+    count: int,
+    found: Ints,
+) -> int:
+    """Note what `keep_exact` needs of a range. Returns 1 if any output was marked."""
+    covers = find_covered(p, job.split, a, covered, job.spectrum_step, place, count)
+    found[COVERS] = covers & ~MARKED
+    if found[COVERS]:
+        facts = covered + job.fourier.size  # lines are a little further apart than they are long
+        measure(peaks, count + job.split.taps - 1, facts)
+        all_lines = square_root(real(p.c_in * job.split.phases))
+        found[ENERGY_TAKEN] = magnitude(scaled(facts[ENERGY] * all_lines, whole(facts[EXPONENT])))
+    return covers & MARKED != 0
 
 
 @kernel
@@ -77,36 +118,43 @@ def screen(
     job: FftJob,
     a: Operands,
     peaks: Reals,
+    covered: Reals,
     group: int,
     span: Ints,
     stack: Ints,
-    relieved: Ints,
+    found: Ints,
 ) -> int:
     """Push or mark the runs that a range's transform gets wrong. Returns 1 if any was marked.
 
-    relieved[0] becomes the largest size that an output may have, for a norm of 1; or else 0.
+    It leaves these findings:
+      RELIEVED      the largest size that an output may have, for a norm of 1; or 0 for any
+      SHIFT         by how many octaves the samples must shrink, or the transform overflows
+      COVERS        the traits of any output, with the samples' PEAK_TAKEN and ENERGY_TAKEN
     """
-    split, count = job.split, span[COUNT]
+    split, count, marked = job.split, span[COUNT], 0
     taps, common = split.taps, split.common_taps
     peak, limit = peak_of(peaks, count + taps - 1), magnitude(a.limits.data[0])
     threshold, relief = quiet_below(peak, split.safe_octaves), whole(a.limits.data[1])
-    overflows = limit <= peak <= infinity()
-    relieved[0] = 0
-    if peak > infinity():
-        threshold = infinity() + 1  # the outputs that read a NaN rightly come out as NaN
-    elif overflows:
-        threshold = limit
-    elif first_at_risk(peaks, 0, count, common, threshold) == count:
-        return 0
-    elif relief and span[KIND] != STRICT:
-        threshold = quiet_below(peak, split.safe_octaves + relief)
-        relieved[0] = quiet_below(peak, relief)
+    found[RELIEVED], found[SHIFT], found[COVERS], found[PEAK_TAKEN] = 0, 0, 0, peak
+    if limit <= peak < infinity():
+        found[SHIFT] = exponent_of(peak) - exponent_of(limit) + 1
+    if magnitude(a.survey.data[ANY_TRAITS]) and peak < infinity():
+        place = span[ITEM], group, span[FIRST]
+        marked = find_traits(p, job, a, peaks, covered, place, count, found)
 
-    marked = done = 0
+    if peak >= infinity():
+        threshold = lesser(peak, infinity() + 1)  # outputs that read a NaN rightly come out as NaN
+    elif first_at_risk(peaks, 0, count, common, threshold) == count:
+        return marked
+    elif relief and span[KIND] != STRICT and not found[SHIFT]:
+        threshold = quiet_below(peak, split.safe_octaves + relief)
+        found[RELIEVED] = quiet_below(peak, relief)
+
+    done = 0
     while done < count:
         start = first_at_risk(peaks, done, count, common, threshold)
-        if overflows:
-            marked |= again(p, job, a, group, span, stack, (done, start, DIRECTLY))
+        if peak == infinity():  # those that read an Inf come out as NaN too, and may be Inf
+            marked |= again(p, job, a, group, span, stack, (done, start, BY_MARKS))
         if start == count:
             break
         done = first_loud(peaks, start + common, count + common - 1, threshold) - common + 1
@@ -114,11 +162,14 @@ def screen(
         silence = first_at_risk(peaks, start, stop, taps, 1)
         if silence == start < stop:
             done = stop = first_loud(peaks, start + taps, stop + taps - 1, 1) - taps + 1
-        elif silence < stop and cheaper_kind(job, peaks, start, silence) == DIRECTLY:
+        elif silence < stop and cheaper_kind(job, peaks, start, silence) == BY_MARKS:
             done = stop = silence  # what leads up to a silence is often short
         kind = SILENT if silence == start else cheaper_kind(job, peaks, start, stop)
         marked |= again(p, job, a, group, span, stack, (start, stop, kind))
-        marked |= again(p, job, a, group, span, stack, (stop, done, DIRECTLY))
+        marked |= again(p, job, a, group, span, stack, (stop, done, BY_MARKS))
+        if found[COVERS]:  # what is done again is checked again
+            cover(covered, start, done, 0)
+            cover(covered + job.spectrum_step, start, done, 0)
     return marked
 
 

@@ -7,10 +7,21 @@ where a term is (piece, phase, channel); `z` holds the sums as (product, row, ti
 
 from ..problem import Problem
 from .copy import copy, copy_matrix
-from .guard import first_at_risk, infinity, mark, peak_of, quiet_below, raise_peaks
-from .language import as_ints, ceil_div, invoke, kernel, lanes, lesser, step
-from .layouts import Operands, Reals, TiledJob, TileWeightsJob, Triple
+from .exactness import MARKED, find_covered, keep_exact, note_traits, reads_an_end
+from .guard import first_at_risk, mark, quiet_below, raise_peaks, screen_channel
+from .language import as_ints, ceil_div, invoke, kernel, lanes, lesser, step, whole
+from .layouts import (
+    ANY_TRAITS,
+    BY_CHANNEL,
+    SUMMARY,
+    Operands,
+    Reals,
+    TiledJob,
+    TileWeightsJob,
+    Triple,
+)
 from .lines import read, write, zero
+from .sizes import infinity, magnitude, peak_of
 from .tile import multiply
 
 
@@ -28,10 +39,49 @@ def find_tiles(job: TiledJob, scratch: Reals, counts: Triple) -> None:
 
 
 @kernel
+def line_outputs(p: Problem, job: TiledJob, first: int, tiles: int) -> int:
+    """How many outputs a line of tiles has, from output `first`."""
+    return lesser(tiles * job.hop, ceil_div(p.outputs - first, job.split.residues))
+
+
+@kernel
+def watch(
+    p: Problem,
+    job: TiledJob,
+    a: Operands,
+    lines: Reals,
+    channels: Triple,
+    firsts: Triple,
+    counts: Triple,
+) -> int:
+    """Show the guard the staged `channels` (group, first, count). Returns 1 if it marked any."""
+    split, (group, c, count) = job.split, channels
+    shares = a.survey.data + SUMMARY + group * p.c_in + c
+    for phase in range(split.phases):
+        size, keep = (count, split.phases * job.plane, job.plane), c + phase
+        raise_peaks(lines + job.peaks_at, lines + phase * job.plane, size, keep, shares, 1)
+
+    first = firsts[1] * job.hop * split.residues + firsts[2]
+    if magnitude(a.survey.data[ANY_TRAITS]):
+        at_end = reads_an_end(p, first, first + counts[1] * job.hop * split.residues)
+        size = count * split.phases, job.plane, job.plane
+        note_traits(a, lines + job.covered_at, job.plane, lines, size, c, at_end)
+    marked = 0
+    for plane in range(count * split.phases * whole(a.survey.data[BY_CHANNEL])):
+        for n in range(counts[0] if magnitude(shares[plane // split.phases]) else 0):
+            for r in range(counts[2]):
+                line = lines + plane * job.plane + (n * job.residues + r) * job.line_step
+                outputs = line_outputs(p, job, first + r, counts[1])
+                place = firsts[0] + n, group, first + r
+                marked |= screen_channel(p, split, a, line, place, outputs)
+    return marked
+
+
+@kernel
 def transform_input(
     p: Problem, job: TiledJob, a: Operands, lines: Reals, group: int, firsts: Triple, counts: Triple
-) -> None:
-    split = job.split
+) -> int:
+    split, marked = job.split, 0
     items, tiles, residues = counts
     width = ceil_div(items * tiles * residues, lanes()) * lanes()
     length = tiles * job.hop + job.pieces * job.piece_taps - 1
@@ -57,7 +107,7 @@ def transform_input(
                     rows,
                     (length, origin + r * p.stride, split.step),
                 )
-        raise_peaks(lines + job.peaks_at, lines, count * split.phases, job.plane, job.plane, c)
+        marked |= watch(p, job, a, lines, (group, c, count), firsts, counts)
         for part in range(job.pieces * split.phases):
             piece, phase = divmod(part, split.phases)
             invoke(
@@ -68,22 +118,30 @@ def transform_input(
                 width,
                 lines + job.u_at + (part * p.c_in + c) * width,
             )
+    return marked
 
 
 @kernel
 def screen(
-    p: Problem, job: TiledJob, a: Operands, peaks: Reals, group: int, firsts: Triple, counts: Triple
+    p: Problem, job: TiledJob, a: Operands, lines: Reals, group: int, firsts: Triple, counts: Triple
 ) -> int:
-    """Mark the tiles that have an output at risk."""
+    """Mark the tiles that have an output at risk, and keep each line's traits and peak."""
     split, hop, marked = job.split, job.hop, 0
     halo = job.pieces * job.piece_taps - 1
     for n in range(counts[0]):
         for r in range(counts[2]):
-            line = peaks + (n * job.residues + r) * job.line_step
+            at = (n * job.residues + r) * job.line_step
+            line, taken = lines + job.peaks_at + at, as_ints(lines + job.taken_at)
             first = firsts[1] * hop * split.residues + firsts[2] + r
-            outputs = lesser(counts[1] * hop, ceil_div(p.outputs - first, split.residues))
+            outputs = line_outputs(p, job, first, counts[1])
+            peak, covers = peak_of(line, counts[1] * hop + halo), 0
+            if magnitude(a.survey.data[ANY_TRAITS]):
+                noted, place = lines + job.covered_at + at, (firsts[0] + n, group, first)
+                covers = find_covered(p, split, a, noted, job.plane, place, outputs)
+                marked |= covers & MARKED != 0
+            taken[2 * (n * job.residues + r)], taken[2 * (n * job.residues + r) + 1] = covers, peak
+
             # Most lines pass as a whole, against the peak of all their tiles.
-            peak = peak_of(line, counts[1] * hop + halo)
             threshold = quiet_below(peak, split.safe_octaves)
             risk = first_at_risk(line, 0, outputs, split.common_taps, threshold)
             if peak >= infinity():
@@ -102,6 +160,41 @@ def screen(
                 risk = stop
                 if peak < infinity():
                     risk = first_at_risk(line, stop, outputs, split.common_taps, threshold)
+    return marked
+
+
+@kernel
+def check_results(
+    p: Problem,
+    job: TiledJob,
+    a: Operands,
+    scratch: Reals,
+    n: int,
+    channels: Triple,
+    outputs: Triple,
+    residues: int,
+) -> int:
+    """Round or mark the staged results of the block's item `n`. Returns 1 if any was marked.
+
+    `channels` is the first, their number, and whether any result of any item is not finite.
+    `outputs` is the item in the batch, the first output and the number of tiles.
+    """
+    (channel, count, spoilt), (item, first, tiles), marked = channels, outputs, 0
+    for r in range(residues):
+        at, taken = (n * job.residues + r) * job.line_step, as_ints(scratch + job.taken_at)
+        covers, peak = taken[2 * (n * job.residues + r)], taken[2 * (n * job.residues + r) + 1]
+        size = line_outputs(p, job, first + r, tiles)
+        for o in range(count):
+            line = scratch + o * job.plane + at
+            if spoilt and peak_of(line, size) >= infinity():
+                last = first + r + (size - 1) * job.split.residues
+                marked = mark(p, a, item, channel // p.c_out, first + r, last)
+                break
+            covered, place = scratch + job.covered_at + at, (item, first + r, size)
+            samples = covers, peak, infinity()
+            marked |= keep_exact(
+                p, job.split, a, line, covered, job.plane, place, channel + o, samples
+            )
     return marked
 
 
@@ -128,8 +221,8 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
     marked = 0
     if previous // row_blocks != block:  # else this thread still holds the transformed block
         find_tiles(job, scratch, counts)
-        transform_input(p, job, a, scratch, group, firsts, counts)
-        marked = screen(p, job, a, scratch + job.peaks_at, group, firsts, counts)
+        marked = transform_input(p, job, a, scratch, group, firsts, counts)
+        marked |= screen(p, job, a, scratch, group, firsts, counts)
 
     terms, z = job.pieces * split.phases * p.c_in, scratch + job.z_at
     for product in range(job.products):
@@ -157,6 +250,10 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
             job.inverse, scratch, steps, starts, width, z + done * width, job.hop, bias, bias_step
         )
         for n in range(items):
+            # Overflow spoils results, as does a sample or a weight that is not finite.
+            if spoilt or magnitude(a.survey.data[ANY_TRAITS]):
+                channels, outputs = (channel, count, spoilt), (item + n, first, tiles)
+                marked |= check_results(p, job, a, scratch, n, channels, outputs, residues)
             lines = scratch + n * job.residues * job.line_step
             columns = tiles * job.hop, first, split.residues
             write(
@@ -168,9 +265,6 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
                 (residues, job.line_step, 1),
                 columns,
             )
-            if spoilt:  # by overflow, or by a sample or a weight that is not finite
-                last = first + (tiles * job.hop - 1) * split.residues + residues - 1
-                marked = mark(p, a, item + n, group, first, last)
     return marked
 
 
@@ -190,16 +284,16 @@ def weights_task(
     for row in range(rows):
         for piece in range(job.pieces):
             tap = piece * job.piece_taps * job.phases
-            whole, rest = divmod(lesser(p.taps - tap, job.piece_taps * job.phases), job.phases)
+            full, rest = divmod(lesser(p.taps - tap, job.piece_taps * job.phases), job.phases)
             to, source = (
                 lines + row * terms + piece * piece_terms,
                 a.x.data + (first + row) * step(a.x, 0) + tap * tap_step,
             )
             across = p.c_in, 1, step(a.x, 1)
-            along = whole, job.line_step, job.phases * tap_step
+            along = full, job.line_step, job.phases * tap_step
             copy(to, source, along, (job.phases, p.c_in, tap_step), across)
             if rest:
-                to, source = to + whole * along[1], source + whole * along[2]
+                to, source = to + full * along[1], source + full * along[2]
                 copy_matrix(to, source, (rest, p.c_in, tap_step), across)
     multiply(
         (job.band, job.last_band, job.piece_taps),

@@ -45,6 +45,10 @@ class Target:
     def bits(self) -> Any:
         return ir.IntType(8 * self.itemsize)
 
+    @property
+    def mantissa_bits(self) -> int:
+        return 23 if self.itemsize == 4 else 52
+
 
 target = Target()
 
@@ -68,10 +72,14 @@ def _operator(name: str, *leading: str) -> Callable[[Int, Int | int], Int]:
 
 
 class Int:
-    """A 64-bit integer, or the truth value of a comparison."""
+    """A 64-bit integer, or the outcome of a comparison: one truth value, or one for each lane."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+    @staticmethod
+    def constant(number: int) -> Int:
+        return Int(I64(number))
 
     __add__ = __radd__ = _operator("add")
     __sub__ = _operator("sub")
@@ -91,6 +99,11 @@ class Int:
     def at_most(self, other: Int | int) -> Int:
         return (self < other).choose(self, other)
 
+    def bits(self) -> Int:
+        """A comparison of vectors as an integer, with a bit for each lane."""
+        packed = target.builder.bitcast(self.value, ir.IntType(target.lanes))
+        return Int(target.builder.zext(packed, I64))
+
 
 class Vec:
     """A vector register, or one number. Python's 0 stands for an absent term, and costs nothing."""
@@ -101,6 +114,11 @@ class Vec:
     @staticmethod
     def constant(number: float) -> Vec:
         return Vec(ir.Constant(target.vector, [float(number)] * target.lanes))
+
+    def like(self, number: float) -> Vec:
+        """A constant with as many lanes as this has."""
+        is_vector = isinstance(self.value.type, ir.VectorType)
+        return Vec.constant(number) if is_vector else Vec(target.real(float(number)))
 
     def __add__(self, other: Any) -> Vec:
         return Vec(target.builder.fadd(self.value, other.value, flags=FLAGS)) if other else self
@@ -148,23 +166,40 @@ class Vec:
     def _bits(self) -> Any:
         return target.builder.bitcast(self.value, ir.VectorType(target.bits, self.value.type.count))
 
+    def _intrinsic(self, name: str, *others: Vec) -> Vec:
+        kind = self.value.type
+        lanes = f"v{kind.count}" if isinstance(kind, ir.VectorType) else ""
+        values = self.value, *(other.value for other in others)
+        return Vec(call(f"llvm.{name}.{lanes}f{target.bits.width}", kind, *values))
+
     def __abs__(self) -> Vec:
-        bits = self._bits()
-        unsigned = ir.Constant(bits.type, [2 ** (target.bits.width - 1) - 1] * bits.type.count)
-        return Vec(target.builder.bitcast(target.builder.and_(bits, unsigned), self.value.type))
+        return self._intrinsic("fabs")
+
+    def root(self) -> Vec:
+        return self._intrinsic("sqrt")
+
+    def less(self, other: Vec) -> Int:
+        """False where either is NaN."""
+        return Int(target.builder.fcmp_ordered("<", self.value, other.value))
+
+    def rounded(self) -> Vec:
+        """To the nearest whole number, and never to -0. SSE2 has no instruction for it."""
+        all_whole_from = self.like(2.0**target.mantissa_bits)
+        shift = all_whole_from._intrinsic("copysign", self)
+        return abs(self).less(all_whole_from).choose(self + shift - shift, self)
 
     def peak(self, other: Vec) -> Vec:
         """The larger of two absolute values. Compared as integers, NaN is largest of all."""
         larger = target.builder.icmp_signed(">", self._bits(), other._bits())
         return Vec(target.builder.select(larger, self.value, other.value))
 
+    def trough(self, other: Vec) -> Vec:
+        return self.less(other).choose(self, other)
+
     def reaching(self, size: Int) -> Int:
         """A bit for each lane whose `magnitude` is at least `size`."""
         limit = Vec(target.builder.trunc(size.value, target.bits)).spread()
-        lanes = target.builder.icmp_signed(">=", abs(self)._bits(), limit.value)
-        return Int(
-            target.builder.zext(target.builder.bitcast(lanes, ir.IntType(target.lanes)), I64)
-        )
+        return Int(target.builder.icmp_signed(">=", abs(self)._bits(), limit.value)).bits()
 
     def magnitude(self) -> Int:
         """The bits of this one number's absolute value, which order as the values do."""

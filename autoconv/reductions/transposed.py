@@ -59,6 +59,7 @@ def children(p: Problem) -> dict[int, Problem]:
                 out_first=origin + start * p.stride,
                 out_step=p.stride,
                 out_shift=p.dilation if count > 1 else 0,
+                open_ends=1,
             )
             found[index] = _with_taps(p, child, taps)
     return found
@@ -68,10 +69,6 @@ def main_child(p: Problem) -> Problem:
     """With the taps of the longest phase, even if that one misses a stream's short window."""
     first = next(iter(children(p).values()), p)
     return _with_taps(p, first, split(p.taps, p.stride, p.dilation).taps)
-
-
-def _all_finite(values: np.ndarray) -> bool:
-    return np.count_nonzero(np.isfinite(values)) == values.size  # quicker than `all` on few
 
 
 def _by_phase(weight: np.ndarray, groups: int, stride: int, dilation: int) -> list[np.ndarray]:
@@ -97,10 +94,6 @@ def _places(shape: tuple[int, ...], groups: int, stride: int, dilation: int) -> 
 
 class _TransposedWeights(Weights):
     by_phase: list[Weights] | None = None
-
-    @cached_property
-    def are_finite(self) -> bool:
-        return _all_finite(self.weight)
 
     def rearrange(self, p: Problem) -> list[Weights]:
         weight, bias, options = self.weight, self.bias, (p.groups, p.stride, p.dilation)
@@ -136,7 +129,7 @@ class Transposed(Plan):
         return _TransposedWeights(weight, bias)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        p, seen_before = self.problem, packed.by_phase is not None
+        p = self.problem
         if self.scatters:
             return scatter(p, self.scatter_planner, x, packed, y)
         by_phase = packed.by_phase or packed.rearrange(p)
@@ -145,19 +138,3 @@ class Transposed(Plan):
             y[...] = 0 if packed.bias is None else packed.bias[:, None]
         for index, plan in self.plans:
             plan.run(x, by_phase[index].packed_for(plan), y)
-        # A weight that is not finite spoils every output of its phase, which is quicker to see.
-        if (seen_before or not _all_finite(y[0, :, : p.stride])) and not packed.are_finite:
-            self._repair_ends(x, packed, y)
-
-    def _repair_ends(self, x: np.ndarray, weights: Weights, y: np.ndarray) -> None:
-        """There the children multiply padding by every weight, which the definition does not."""
-        p = self.problem
-        left = min(max(p.span - 1 - p.pad_left, 0), p.outputs)
-        right = min(max(p.length * p.stride - p.pad_left, left), p.outputs)
-        for start, stop in (0, left), (right, p.outputs):
-            if stop > start:
-                first = min(max((start + p.pad_left - p.span) // p.stride, 0), p.length - 1)
-                samples = x[..., first : max((stop + p.pad_left) // p.stride, first) + 1]
-                crop = start + p.pad_left - first * p.stride
-                end = p._replace(length=samples.shape[2], outputs=stop - start, pad_left=crop)
-                scatter(end, self.scatter_planner, samples, weights, y[..., start:stop])

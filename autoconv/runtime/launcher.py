@@ -112,6 +112,10 @@ class Scratch:
         place, self.size = self.size, self.size + round_up(elements, 16) + 16
         return place
 
+    def take_words(self, words: int) -> int:
+        """Room for 64-bit integers, whatever the elements are."""
+        return self.take(2 * words)
+
 
 def odd_lines(elements: int, itemsize: int) -> int:
     """`elements` rounded up to an odd number of cache lines: rows that far apart share no sets."""

@@ -9,6 +9,7 @@ from .dot import Dot
 from .fft import Fft
 from .im2col import Im2col
 from .loops import Loops
+from .partitioned import Partitioned
 from .spectral import Spectral
 from .winograd import Winograd
 
@@ -25,6 +26,7 @@ STRATEGIES: dict[str, Strategy] = {
         *map(Winograd, (4, 6, 8)),
         *map(Spectral, (16, 32, 64)),
         *map(Fft, (2, 4, 8, 16)),
+        Partitioned(),
     )
 }
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import machine
-from ..problem import FLOAT32, FLOAT64, Problem
+from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, round_up
 from ..runtime.arrays import contiguous
 
 LAST_LEVEL_CACHE = 16 << 20  # bytes that a call can count on, about
 LARGEST_PACKING = 1 << 30  # bytes of transformed weights
+MOST_TERMS = 1 << 24  # two levels of sums hold the accuracy rules up to here
 LARGEST_SCRATCH = 1 << 27  # bytes a thread
 _NO_BIAS = {dtype: np.broadcast_to(np.zeros(1, dtype), 2**31) for dtype in (FLOAT32, FLOAT64)}
 
@@ -125,6 +126,11 @@ class PlainPlan(Plan):
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         self.launch(x, y, *packed)
+
+
+def evenly(total: int, most: int, unit: int = 1) -> int:
+    """The size, a multiple of `unit`, that divides `total` evenly into parts of about `most`."""
+    return round_up(ceil_div(total, ceil_div(total, max(most, unit))), unit)
 
 
 def sum_block(terms: int, least: int = 512) -> int:

@@ -4,8 +4,7 @@ from .. import machine
 from ..kernels.layouts import ChannelsJob
 from ..problem import Problem, ceil_div
 from ..runtime.launcher import Scratch, launcher, odd_lines
-from .base import PlainPlan, Plan, Strategy, Work, traffic, work_of
-from .direct import evenly
+from .base import PlainPlan, Plan, Strategy, Work, evenly, traffic, work_of
 
 MOST_POSITIONS = 256  # that a task stages
 STAGED = 24 << 10  # bytes

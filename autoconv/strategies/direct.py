@@ -4,6 +4,7 @@ It wins where a transform has too few channels to repay it, and it is the guard'
 outputs. Weights are read where they lie, so `conv1d` pays nothing to pack them.
 """
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -11,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import MOST_TAPS, DirectJob
+from ..kernels.layouts import CELL, MOST_TAPS, DirectJob
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
-from .base import PlainPlan, Plan, Strategy, Work, sum_block, traffic, work_of
+from .base import PlainPlan, Plan, Work, evenly, sum_block, traffic, work_of
+from .slices import Sliceable
 
-MOST_TERMS = 1 << 24  # two levels of sums hold the accuracy rules up to here
 L1_PANEL = 20 << 10  # bytes
 WIDEST = 8 << 10  # bytes of one row of outputs
 TURNED_WIDTH = 1 << 10  # the same, and the least groups a task, for channels-last arrays
@@ -42,9 +43,11 @@ def tile_cycles(rows: int, vectors: float) -> float:
     return cycles + (max(4.0, rest * vectors / 2, 0.8 * vectors) if rest else 0.0)
 
 
-def evenly(total: int, most: int, unit: int = 1) -> int:
-    """The size, a multiple of `unit`, that divides `total` evenly into parts of about `most`."""
-    return round_up(ceil_div(total, ceil_div(total, max(most, unit))), unit)
+def marked_cycles(marks: np.ndarray, rows: int, itemsize: int) -> float:
+    """Cycles a term for the marked cells of one line. Each run of them starts with a part tile."""
+    vectors = np.count_nonzero(marks) * CELL / machine.isa().lanes(itemsize)
+    runs = np.count_nonzero(marks[1:] > marks[:-1]) + 1
+    return float(runs * tile_cycles(rows, 0) + vectors * tile_cycles(rows, 8) / 8)
 
 
 @lru_cache(256)
@@ -89,16 +92,29 @@ def _block(p: Problem, room: int, wanted: int, turned: bool) -> tuple[int, int]:
     return min(rows, p.c_out), min(width, round_up(p.outputs, lanes))
 
 
-def _lines(p: Problem, room: int, width: int) -> tuple[int, int, int]:
-    """The taps packed at a time, the lines that they need, and the shift between a line's taps."""
-    phases = _phases(p)
-    shift = phases * p.dilation // p.stride
-    taps = min(p.taps, MOST_TAPS, max(1, 4 * room // min(width, max(1, shift))))
-    if shift > width or phases > min(taps, 2 * room // width):  # then each tap has its own line
-        phases = taps = evenly(p.taps, min(taps, max(16, room // width)))
-    elif taps < p.taps:
-        taps -= taps % phases
-    return taps, phases, shift
+def _shift(p: Problem) -> int:
+    """How far apart in a line the taps that share it start."""
+    return _phases(p) * p.dilation // p.stride
+
+
+def _shares_lines(p: Problem, room: int, width: int, taps: int) -> bool:
+    """Whether the taps of a stride phase read one line. If not, each tap has its own."""
+    return _shift(p) <= width and _phases(p) <= min(taps, 2 * room // width)
+
+
+def _taps_at_once(p: Problem, room: int, width: int) -> int:
+    taps = min(p.taps, MOST_TAPS, max(1, 4 * room // min(width, max(1, _shift(p)))))
+    if not _shares_lines(p, room, width, taps):
+        return evenly(p.taps, min(taps, max(16, room // width)))
+    return taps - taps % _phases(p) if taps < p.taps else taps
+
+
+def _lines(p: Problem, room: int, width: int, taps: int) -> tuple[int, int, int]:
+    """The lines that one channel needs for so many taps, their step, and the shift within one."""
+    whole_phases = taps == p.taps or taps % _phases(p) == 0
+    lines = _phases(p) if whole_phases and _shares_lines(p, room, width, taps) else taps
+    length = width + (taps - 1) // lines * _shift(p)
+    return lines, odd_lines(length, p.dtype.itemsize), _shift(p)
 
 
 def _launcher(
@@ -106,19 +122,24 @@ def _launcher(
 ) -> Callable[..., int]:
     itemsize, cycles = p.dtype.itemsize, work_of(DIRECT, p).cycles
     wanted = tasks_wanted(cycles, threads)
+    if only_marked:  # where a task cuts a marked run changes its bits, which the batch must not
+        wanted = p.batch * tasks_wanted(work_of(DIRECT, p._replace(batch=1)).cycles, threads)
     # A panel that many bands sweep may fill part of level 2; otherwise it should stay in level 1.
     large = turned or p.c_out > 2 * machine.isa().tile_rows
     room = (machine.l2_bytes() * 3 // 8 if large else L1_PANEL) // itemsize
     rows, width = _block(p, room, wanted, turned)
-    taps, phases, shift = _lines(p, room, width)
-    line_step = odd_lines(width + (taps - 1) // phases * shift, itemsize)
+    # What is packed at a time sets the order of the sum, so that must not depend on the batch.
+    widest = _block(p, room, 1, turned)[1] if wanted > 1 else width
+    taps = _taps_at_once(p, room, widest)
+    phases, line_step, shift = _lines(p, room, width, taps)
     per_channel, staged_step = phases * line_step, odd_lines(width, itemsize)
     staged = rows * staged_step if turned or not p.stores_plainly else 0
 
     channels = groups = 1
     blocks = ceil_div(p.outputs, width) * ceil_div(p.c_out, rows)
     if taps == p.taps:
-        channels = evenly(p.c_in, min(room // per_channel, 4 * MOST_TAPS // taps))
+        largest = math.prod(_lines(p, room, widest, taps)[:2])
+        channels = evenly(p.c_in, min(room // largest, 4 * MOST_TAPS // taps))
         if channels == p.c_in and rows == p.c_out:
             fitting = room // max(p.c_in * per_channel, staged)
             sharing = max(p.batch * p.groups * blocks // wanted, TURNED_GROUPS * turned)
@@ -159,13 +180,10 @@ class DirectPlan(PlainPlan):
             self.launch_turned(x, y, *packed)
 
 
-class Direct(Strategy):
+class Direct(Sliceable):
     name = "direct:time"
 
-    def applies(self, p: Problem) -> bool:
-        return p.terms <= MOST_TERMS
-
-    def work(self, p: Problem) -> Work:
+    def whole_work(self, p: Problem) -> Work:
         isa = machine.isa()
         vectors, signals = ceil_div(p.outputs, isa.lanes(p.dtype.itemsize)), p.batch * p.groups
         phases = _phases(p)
@@ -183,7 +201,7 @@ class Direct(Strategy):
             *traffic(p, weight_bytes, p.batch * ceil_div(p.outputs, 256)),
         )
 
-    def plan(self, p: Problem, threads: int) -> Plan:
+    def whole_plan(self, p: Problem, threads: int) -> Plan:
         return DirectPlan(p, threads)
 
 

@@ -11,8 +11,7 @@ from .. import machine
 from ..kernels.layouts import DotJob
 from ..problem import Problem, ceil_div
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
-from .base import PlainPlan, Plan, Strategy, Work, plain_bias, traffic, work_of
-from .direct import evenly
+from .base import PlainPlan, Plan, Strategy, Work, evenly, plain_bias, traffic, work_of
 
 CHUNK = 4096  # bytes of one column packed at a time
 ROWS, COLUMNS = 4, 3  # the kernel's tile

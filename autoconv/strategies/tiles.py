@@ -14,21 +14,13 @@ from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
-from .base import (
-    LARGEST_PACKING,
-    LARGEST_SCRATCH,
-    Plan,
-    Strategy,
-    Work,
-    beyond,
-    sum_block,
-    traffic,
-    work_of,
-)
-from .direct import bands, evenly, tile_cycles
-from .guard import GuardedPlan, guarded_phases, transformable
+from .base import Plan, Work, beyond, evenly, sum_block, traffic, work_of
+from .direct import bands, tile_cycles
+from .guard import GuardedPlan, Transform, Transformed, guarded_phases
 
 STAGED = 12 << 10  # bytes of lines on their way in or out
+USUAL_WIDTH = 96  # tiles in a block with many terms
+RULE_1_OCTAVES = 10  # above eps
 SUM_BLOCK = 256  # terms; short, since the inverse transform magnifies a sum's rounding
 
 
@@ -53,7 +45,7 @@ def _term_offsets(terms: int, lanes: int, width: int) -> np.ndarray:
     return np.arange(lanes, width + 1, lanes)[:, None] * np.arange(terms)
 
 
-class Tiles(Strategy):
+class Tiles(Transform):
     """A subclass names the algorithm and says what it costs."""
 
     safe_octaves: int  # see `layouts.Phases`
@@ -81,15 +73,11 @@ class Tiles(Strategy):
         """How many terms at the end of the last product have no weight."""
         return 0
 
-    def applies(self, p: Problem) -> bool:
-        if not transformable(p):
-            return False
+    def footprint(self, p: Problem) -> tuple[int, int]:
         row_bytes = self.products * self.cut(p).terms * p.dtype.itemsize
-        return (
-            row_bytes * p.groups * p.c_out <= LARGEST_PACKING and 96 * row_bytes <= LARGEST_SCRATCH
-        )
+        return row_bytes * p.groups * p.c_out, USUAL_WIDTH * row_bytes
 
-    def work(self, p: Problem) -> Work:
+    def whole_work(self, p: Problem) -> Work:
         itemsize = p.dtype.itemsize
         lanes = machine.isa().lanes(itemsize)
         _, residues, step, _, _ = split(p.taps, p.stride, p.dilation)
@@ -113,7 +101,7 @@ class Tiles(Strategy):
             10_000,
         )
 
-    def plan(self, p: Problem, threads: int) -> Plan:
+    def whole_plan(self, p: Problem, threads: int) -> Plan:
         return TiledPlan(self, p, threads)
 
 
@@ -143,7 +131,7 @@ def _block(p: Problem, cut: Cut, products: int) -> tuple[Triple, int]:
     items, tiles, residues = 1, all_tiles, all_residues
     if residues > 2 * width:
         tiles, residues = 1, _fullest(1, residues, width, tile)
-    elif residues * tiles > 2 * width or p.batch == 1:
+    elif residues * tiles > width + width // 2:  # whatever the batch, which must not change bits
         tiles = _fullest(residues, tiles, width, tile)
     else:
         items = _fullest(residues * tiles, p.batch, width, tile)
@@ -156,7 +144,7 @@ class TiledPlan(GuardedPlan):
         isa, itemsize, l2 = machine.isa(), p.dtype.itemsize, machine.l2_bytes()
         lanes, products = isa.lanes(itemsize), strategy.products
         self.strategy, self.work, self.cut = strategy, work_of(strategy, p), strategy.cut(p)
-        self.packing = strategy.name, itemsize
+        self.packing = strategy.name, itemsize, p.open_ends
         phases, pieces, piece_taps, hop, terms = self.cut
         (items, tiles, residues), blocks = _block(p, self.cut, products)
         width = round_up(items * tiles * residues, lanes)
@@ -176,7 +164,7 @@ class TiledPlan(GuardedPlan):
         scratch = Scratch()
         scratch.take(max(channels * phases, rows_staged) * plane)
         job = TiledJob(
-            guarded_phases(p, strategy.safe_octaves),
+            guarded_phases(p, strategy.safe_octaves, RULE_1_OCTAVES - strategy.safe_octaves),
             linker.address("transforms.forward", itemsize, strategy.family, strategy.size),
             linker.address("transforms.inverse", itemsize, strategy.family, strategy.size),
             *bands(p.c_out, itemsize),
@@ -197,7 +185,9 @@ class TiledPlan(GuardedPlan):
             width=width,
             offsets=_term_offsets(terms, lanes, width),
             peaks_at=scratch.take(plane),
-            lanes_at=scratch.take(2 * width),
+            covered_at=scratch.take(2 * plane),
+            taken_at=scratch.take_words(2 * items * residues),
+            lanes_at=scratch.take_words(width),
             u_at=scratch.take(products * u_step),
             u_step=u_step,
             z_at=scratch.take(products * z_step),
@@ -223,8 +213,8 @@ class TiledPlan(GuardedPlan):
             allocator((products, odd_lines(channels * terms, itemsize)), p.dtype),
         )
 
-    def transform_weights(self, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+    def transform_weights(self, weight: np.ndarray, bias: np.ndarray) -> Transformed:
         launch, allocate = self._transformer
         transformed = allocate()
         launch(weight, transformed, _weight_matrix(self.strategy, self.cut.taps, weight.dtype))
-        return (transformed,)
+        return Transformed(transformed, bias)

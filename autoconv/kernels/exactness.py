@@ -1,0 +1,177 @@
+"""Accuracy rules 5 and 6 inside a transform: non-negative data, and whole numbers.
+
+Nothing here runs unless the survey found a row of weights with one of those traits. Then each
+trait has a line beside the guard's peaks. It first holds what rules the trait out at each
+position, and then 1 for each output that reads nothing of that sort, and 0 for the others.
+Those outputs are rounded, or checked against the transform's error, or marked.
+"""
+
+from collections.abc import Callable
+
+from ..problem import Problem
+from .guard import first_at_risk, first_loud, gather_peaks, mark
+from .language import inline, kernel, lanes, lesser, real, step, whole
+from .layouts import (
+    ANY_TRAITS,
+    NON_NEGATIVE,
+    ROW,
+    ROW_ENERGY,
+    ROW_NORM,
+    ROW_TRAITS,
+    SUMMARY,
+    TOO_LARGE,
+    WHOLE,
+    Operands,
+    Phases,
+    Reals,
+    Triple,
+)
+from .sizes import (
+    fractional_part,
+    infinity,
+    magnitude,
+    mantissa_bits,
+    negative_part,
+    of_magnitude,
+    root_of_eps,
+    scaled,
+)
+from .vectors import Int, Pointer, Vec, repeat, target
+
+MARKED = 4  # a bit beside the traits
+
+
+@inline
+def _note_negatives(noted: Pointer, lines: Pointer, size: list[Int], keep: Int) -> None:
+    gather_peaks(noted, lines, size, keep, lambda line, values: negative_part(values))
+
+
+def _unless_whole_below(too_large: Vec) -> Callable[[Int, Vec], Vec]:
+    limit = too_large.spread()
+    return lambda line, values: abs(values).less(limit).choose(fractional_part(values), limit)
+
+
+@inline
+def _note_fractions(
+    noted: Pointer, lines: Pointer, size: list[Int], keep: Int, too_large: Vec
+) -> None:
+    gather_peaks(noted, lines, size, keep, _unless_whole_below(too_large))
+
+
+@kernel
+def reads_an_end(p: Problem, first: int, last: int) -> int:
+    """Whether outputs `first` to `last` include one that reads only some of the weights."""
+    reach = last * p.stride + (p.taps - 1) * p.dilation - p.pad_left
+    return p.open_ends and (first * p.stride < p.pad_left or reach >= p.length)
+
+
+@kernel
+def note_traits(
+    a: Operands, noted: Reals, apart: int, lines: Reals, size: Triple, keep: int, at_end: int
+) -> None:
+    """Gather what rules out each trait, as `raise_peaks` gathers peaks, in lines `apart`."""
+    traits = whole(a.survey.data[ANY_TRAITS])
+    if traits & NON_NEGATIVE:
+        _note_negatives(noted, lines, size, keep)
+    if traits & WHOLE:
+        too_large = of_magnitude(infinity()) if at_end else a.survey.data[TOO_LARGE]
+        _note_fractions(noted + apart, lines, size, keep, too_large)
+
+
+@inline
+def _fill(line: Pointer, count: Int, number: Int) -> None:
+    for i in repeat(0, count, target.lanes):
+        (line + i).store_first(real(number).spread(), (count - i).at_most(target.lanes))
+
+
+@kernel
+def cover(line: Reals, start: int, stop: int, covered: int) -> None:
+    _fill(line + start, stop - start, covered)
+
+
+@kernel
+def find_covered(
+    p: Problem, split: Phases, a: Operands, noted: Reals, apart: int, place: Triple, count: int
+) -> int:
+    """Turn what was noted into the outputs that each rule covers.
+
+    `place` is the item, the group and the first output. Returns the traits of any output, with
+    MARKED if some had to be marked.
+    """
+    found, common = 0, split.common_taps
+    for trait in range(NON_NEGATIVE, WHOLE + 1):
+        line, done = noted + apart * (trait == WHOLE), 0
+        while whole(a.survey.data[ANY_TRAITS]) & trait and done < count:
+            start = first_at_risk(line, done, count, common, 1)
+            if start == count and not done:
+                break
+            spoiler = first_loud(line, start + common, count + split.taps - 1, 1)
+            stop = lesser(spoiler - common + 1, count)
+            if trait == WHOLE and start < stop and spoiler < stop + split.taps - 1:
+                # Only the longer phases reach that far, and the fraction may be in a shorter one.
+                last = place[2] + (stop - 1) * split.residues
+                found |= MARKED * mark(p, a, place[0], place[1], last, last)
+            cover(line, done, start, 0)
+            cover(line, start, stop, 1)
+            found, done = found | trait, stop
+    return found
+
+
+@inline
+def _round_covered(results: Pointer, covered: Pointer, count: Int) -> None:
+    for i in repeat(0, count, target.lanes):
+        some = (count - i).at_most(target.lanes)
+        values, chosen = (results + i).load(), Vec.constant(0).less((covered + i).load_first(some))
+        (results + i).store(chosen.choose(values.rounded(), values))
+
+
+@inline
+def _doubtful(
+    results: Pointer, covered: Pointer, rounded: Pointer, rounds: Int, count: Int, floor: Vec
+) -> Int:
+    """Whether any of a vector of results is covered, was not rounded, and is not above `floor`."""
+    exempt = (rounds > 0).choose(rounded.load(), Vec.constant(0))
+    liable = exempt.less(covered.load_first(count.at_most(target.lanes)))
+    return (liable & results.load().less(floor.spread())).bits()
+
+
+@kernel
+def keep_exact(
+    p: Problem,
+    split: Phases,
+    a: Operands,
+    results: Reals,
+    covered: Reals,
+    apart: int,
+    outputs: Triple,
+    o: int,
+    taken: Triple,
+) -> int:
+    """Round or mark the results of channel `o`. Returns 1 if any was marked.
+
+    `outputs` is the item, the first and their number. `taken` describes the samples that went into
+    the transform: the traits that `find_covered` found, their peak and their energy.
+    """
+    item, first, count = outputs
+    row = a.survey.data + SUMMARY + p.groups * p.c_in + o * ROW
+    traits = taken[0] & whole(row[ROW_TRAITS])
+    if not traits:
+        return 0
+    by_peak, by_energy = of_magnitude(taken[1]), of_magnitude(taken[2])
+    largest = lesser(magnitude(by_peak * row[ROW_NORM]), magnitude(by_energy * row[ROW_ENERGY]))
+    largest_sum = of_magnitude(largest) + abs(a.bias.data[o * step(a.bias, 0)])
+    error = scaled(largest_sum, split.error_octaves - mantissa_bits())
+
+    rounds = traits & WHOLE and error + error < real(1)
+    if rounds:
+        _round_covered(results, covered + apart, count)
+        traits -= WHOLE
+    marked = 0
+    for trait in range(NON_NEGATIVE, WHOLE + 1):
+        line = covered + apart * (trait == WHOLE)
+        floor = of_magnitude(infinity()) if trait == WHOLE else error / root_of_eps(mantissa_bits())
+        for i in range(0, count if traits & trait else 0, lanes()):
+            if _doubtful(results + i, line + i, covered + apart + i, rounds, count - i, floor):
+                ends = first + i * split.residues, first + (i + lanes() - 1) * split.residues
+                marked = mark(p, a, item, o // p.c_out, ends[0], ends[1])
+    return marked

@@ -1,0 +1,90 @@
+"""Weights that are not finite, in a problem that has nothing beyond its signal's ends.
+
+Strategies put zeros there, which such a weight turns into NaN. So the ends are done again.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..problem import Problem, ceil_div
+from ..runtime.arrays import empty, native
+from ..strategies.base import Plan
+from ..strategies.blockwise import store
+from ..strategies.nonfinite import all_finite, with_non_finite
+from . import Planner
+
+LONG = 4096  # taps, from which a look at the weights costs little beside the convolution
+
+
+def ends(p: Problem) -> list[range]:
+    """The outputs whose kernel reaches beyond the signal."""
+    left = min(max(ceil_div(p.pad_left, p.stride), 0), p.outputs)
+    right = min(max((p.length + p.pad_left - p.span) // p.stride + 1, left), p.outputs)
+    found = [range(p.outputs)] if left == right else [range(left), range(right, p.outputs)]
+    return [outputs for outputs in found if outputs]
+
+
+class _Packed:
+    __slots__ = "bias", "inner", "spoilt", "used", "weight"
+
+    def __init__(self, inner: Any, weight: np.ndarray, bias: np.ndarray | None) -> None:
+        self.inner, self.weight, self.bias, self.used = inner, weight, bias, False
+        self.spoilt: np.ndarray | None = None
+
+    def spoilt_groups(self, groups: int) -> np.ndarray:
+        if self.spoilt is None:
+            rows = np.isfinite(self.weight).all(axis=(1, 2))
+            self.spoilt = np.flatnonzero(~rows.reshape(groups, -1).all(axis=1))
+        return self.spoilt
+
+
+class OpenEnds(Plan):
+    """`inner` solves `p` with zeros beyond its ends, as do the plans that `planner` makes."""
+
+    def __init__(self, p: Problem, inner: Plan, planner: Planner) -> None:
+        self.problem, self.inner, self.planner = p, inner, planner
+        self.packing = "open", inner.packing
+        self.one_row = p.groups * p.c_out == p.out_step == 1
+        self.mostly_ends = p.taps >= LONG and 2 * sum(map(len, ends(p))) > p.outputs
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        return _Packed(self.inner.pack(weight, bias), weight, bias)
+
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        p = self.problem
+        if self.mostly_ends and len(packed.spoilt_groups(p.groups)) == p.groups:
+            return self._mend(x, packed, [range(p.outputs)], y)
+        self.inner.run(x, packed.inner, y)
+        if not packed.used:  # such a weight spoils every output of its row, which is quicker to see
+            packed.used = True
+            if math.isfinite(y.item(0)) if self.one_row else all_finite(y[0, :, : p.out_step]):
+                return None
+        if len(packed.spoilt_groups(p.groups)):
+            self._mend(x, packed, ends(p), y)
+
+    @np.errstate(all="ignore")
+    def _mend(self, x: np.ndarray, packed: _Packed, ranges: list[range], y: np.ndarray) -> None:
+        p, w, bias = self.problem, native(packed.weight, y.dtype), packed.bias
+        spoilt = packed.spoilt_groups(p.groups)
+        inputs, rows = ((spoilt[:, None] * n + np.arange(n)).ravel() for n in (p.c_in, p.c_out))
+        plain = p._replace(groups=len(spoilt), interleave=1, out_first=0, out_step=1, out_shift=0)
+        for outputs in ranges:
+            origin = outputs.start * p.stride - p.pad_left
+            reach = origin + (len(outputs) - 1) * p.stride + p.span
+            samples = x[:, inputs, max(origin, 0) : max(reach, 0)]
+            length, pad_left = samples.shape[2], max(-origin, 0)
+            child = plain._replace(length=length, outputs=len(outputs), pad_left=pad_left)
+            sums = with_non_finite(partial(self._solve, child), samples, w[rows])
+            if bias is not None:
+                sums += bias[rows, None]
+            for group, results in zip(spoilt, np.split(sums, len(spoilt), axis=1), strict=True):
+                each = p.c_out // p.interleave
+                store(p, y[:, group * each : (group + 1) * each], outputs.start, results)
+
+    def _solve(self, child: Problem, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        plan, y = self.planner(child), empty((len(x), len(weight), child.outputs), child.dtype)
+        plan.run(x, plan.pack(weight, None), y)
+        return y

@@ -1,0 +1,272 @@
+"""The convolution of two lines of any length, within all the accuracy rules for either as kernel.
+
+Both lines are cut into blocks, each transformed once. A block of the result is a sum of products
+of their spectra, so its rounding error comes only from the blocks that it reads, and pairs too
+small to matter are left out. `kernels/verdicts.py` says whether that error is small enough.
+
+Outputs that fail go down a level: first from float32 to float64, then to ever shorter blocks, and
+at last to direct sums. Each level sees only the samples that its outputs read.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from .. import machine
+from ..kernels.layouts import (
+    ACTION,
+    BINS_AT_ONCE,
+    CELL,
+    CLEAR,
+    FACTS,
+    LEAVE,
+    MODULUS,
+    ROUND_ROUGHLY,
+    VERDICT,
+    PartitionJob,
+)
+from ..problem import FLOAT64, Problem, ceil_div
+from ..runtime.arrays import contiguous, empty, native
+from ..runtime.launcher import launcher, odd_lines
+from .base import MOST_TERMS, plain_bias
+from .direct import DirectPlan, marked_cycles
+from .fourier import fourier, least_size, transform_cycles
+from .nonfinite import with_non_finite
+
+FEWEST_PIECES = 8  # so that each block of outputs reads several blocks of both lines whole
+MOST_PIECES = 64  # past this, products take longer than transforms that outgrow the cache
+FINER = 8  # each level's blocks are this much shorter
+LEVEL_CYCLES = 150_000  # Python's share of one level
+PAIR_CYCLES = 4  # for a product of two vectors of bins
+SAMPLES_A_TASK = 1 << 14
+LONGEST_STRETCH = 1 << 21  # outputs; or this many times the kernel's length:
+KERNELS_A_STRETCH = 4
+WIDE_GAP = 1 << 15  # unmarked outputs that repay taking their two sides apart
+
+
+def first_block(shorter: int, itemsize: int) -> int:
+    """The length of the longest blocks. A transform has six of them in memory."""
+    in_cache = machine.l2_bytes() // (8 * itemsize)
+    wanted = max(min(shorter // FEWEST_PIECES, in_cache), shorter // (MOST_PIECES // 2), 1)
+    return max(1 << wanted.bit_length() - 1, least_size(itemsize))
+
+
+def level_cycles(samples: int, shorter: int, outputs: int, itemsize: int) -> tuple[float, float]:
+    """The first level's transforms and its products. `samples` is both lines' lengths together."""
+    block = first_block(shorter, itemsize)
+    vectors = block / machine.isa().lanes(itemsize)
+    transforms = (samples + outputs) / block * (transform_cycles(2 * block, itemsize) + 8 * vectors)
+    return transforms, PAIR_CYCLES * vectors * min(outputs, samples - shorter) * shorter / block**2
+
+
+def stretch(kernel: int) -> int:
+    """The most outputs to compute together, which bounds the memory for spectra."""
+    return max(LONGEST_STRETCH, KERNELS_A_STRETCH * kernel)
+
+
+def clusters(marks: np.ndarray, kernel: int) -> Iterator[tuple[int, int]]:
+    """The first and the end of each run of marked cells, where narrow gaps do not count."""
+    edges = np.flatnonzero(np.diff(marks, prepend=np.uint8(0), append=np.uint8(0)))
+    starts, stops = edges[::2], edges[1::2]
+    wide = np.flatnonzero(starts[1:] - stops[:-1] > max(WIDE_GAP, kernel // 2) // CELL).tolist()
+    if len(edges):
+        for first, last in zip([0, *(i + 1 for i in wide)], [*wide, -1], strict=True):
+            yield int(starts[first]), int(stops[last])
+
+
+def _support(line: np.ndarray) -> tuple[int, int]:
+    """Where a line starts and stops, without the zeros at its ends."""
+    if not len(line) or (line[0] and line[-1]):
+        return 0, len(line)
+    present = line != 0
+    first = int(present.argmax())
+    return (first, len(line) - int(present[::-1].argmax())) if present[first] else (0, 0)
+
+
+def _trimmed(
+    signal: np.ndarray, kernel: np.ndarray, start: int, count: int
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The parts of both lines that some outputs read, and where those outputs then start."""
+    for _ in range(2):
+        first = max(0, start - len(kernel) + 1)
+        read = signal[first : max(first, start + count)]
+        low, high = _support(read)
+        signal, kernel, start = kernel, read[low:high], start - first - low
+    return signal, kernel, start
+
+
+@lru_cache(64)
+def _direct_plan(p: Problem, threads: int) -> DirectPlan:
+    return DirectPlan(p, threads, only_marked=True, finite=True)
+
+
+def _sum_directly(
+    signal: np.ndarray,
+    kernel: np.ndarray,
+    start: int,
+    marks: np.ndarray,
+    y: np.ndarray,
+    threads: int,
+) -> None:
+    if len(kernel) > len(signal):
+        signal, kernel = kernel, signal
+    p = Problem(1, 1, 1, 1, len(signal), len(y), len(kernel), dtype=y.dtype)
+    weight = contiguous(kernel[None, None, ::-1], y.dtype)
+    packed = weight, plain_bias(None, y.dtype), marks[None, None]
+    plan = _direct_plan(p._replace(pad_left=len(kernel) - 1 - start), threads)
+    plan.run(signal[None, None], packed, y[None, None])
+
+
+@lru_cache(64)
+def _launches(
+    sizes: tuple[int, ...], dtype: np.dtype, result: np.dtype, threads: int
+) -> tuple[PartitionJob, list[Callable[..., int]]]:
+    block, start, length, taps, blocks = sizes
+    pieces, itemsize, info = ceil_div(taps, block), dtype.itemsize, np.finfo(result)
+    lead = min(pieces - 1, ceil_div(start, block))
+    windows = max(0, min(blocks - 1, ceil_div(length - start, block)) + lead + 1)
+    at_once = ceil_div(SAMPLES_A_TASK, block)
+    job = PartitionJob(
+        fourier=fourier(2 * block, dtype),
+        start=start,
+        windows=windows,
+        pieces=pieces,
+        lead=lead,
+        spectrum_step=odd_lines(2 * block, itemsize),
+        at_once=at_once,
+        result_bits=int(info.nmant),
+        result_least=int(info.minexp),
+    )
+    lines, vectors = windows + pieces, block / machine.isa().lanes(itemsize)
+    transform, pairs = transform_cycles(2 * block, itemsize), blocks * min(windows, pieces)
+    steps = (
+        ("measure", ceil_div(lines, at_once), 12 * vectors * lines),
+        ("judge", ceil_div(blocks, at_once), 40 * pairs),
+        ("transform", ceil_div(lines, at_once), transform * lines),
+        ("multiply", ceil_div(2 * block * itemsize, BINS_AT_ONCE), PAIR_CYCLES * vectors * pairs),
+        ("finish", ceil_div(blocks, at_once), transform * blocks),
+    )
+    nothing = Problem(0, 0, 0, 0, 0, 0, 0, dtype=dtype)
+    return job, [
+        launcher(f"partitions.{step}_task", nothing, job, tasks, cycles, threads, 2 * block)
+        for step, tasks, cycles in steps
+    ]
+
+
+def _residues(values: np.ndarray) -> np.ndarray:
+    """Whole numbers of at most half the modulus, which differ from `values` by multiples of it."""
+    multiples = np.multiply(values, 1 / MODULUS, out=empty(values.shape, FLOAT64))
+    np.rint(multiples, out=multiples)
+    multiples *= -MODULUS
+    multiples += values
+    return np.rint(multiples, out=multiples)
+
+
+class _Levels:
+    """Works down the levels for results of one dtype."""
+
+    def __init__(self, result: np.dtype, threads: int) -> None:
+        self.result, self.threads = result, threads
+
+    def refine(
+        self,
+        signal: np.ndarray,
+        kernel: np.ndarray,
+        start: int,
+        marks: np.ndarray,
+        y: np.ndarray,
+        longest: int,
+    ) -> None:
+        """Compute the marked cells of `y`, with blocks of at most `longest`."""
+        signal, kernel, start = _trimmed(signal, kernel, start, len(y))
+        samples, shorter = len(signal) + len(kernel), min(len(signal), len(kernel))
+        if not shorter:
+            y[marks.view(bool).repeat(CELL)[: len(y)]] = 0
+            return
+        block = min(longest, first_block(shorter, y.itemsize))
+        level = LEVEL_CYCLES + sum(level_cycles(samples, shorter, len(y), y.itemsize))
+        direct = shorter * marked_cycles(marks, 1, y.itemsize)
+        if block < least_size(y.itemsize) // 2 or (direct < 2 * level and shorter <= MOST_TERMS):
+            return _sum_directly(signal, kernel, start, marks, y, self.threads)
+
+        self._level(signal, kernel, start, marks, y, block)
+        for first, stop in clusters(marks, shorter):
+            cells, outputs = marks[first:stop], y[first * CELL : stop * CELL]
+            *lines, begin = _trimmed(signal, kernel, start + first * CELL, len(outputs))
+            if y.dtype == FLOAT64:
+                self.refine(lines[0], lines[1], begin, cells, outputs, block // FINER)
+            else:
+                wide = [native(line[None, None], FLOAT64)[0, 0] for line in (*lines, outputs)]
+                self.refine(wide[0], wide[1], begin, cells, wide[2], block)
+                outputs[:] = wide[2]
+
+    def _level(
+        self,
+        signal: np.ndarray,
+        kernel: np.ndarray,
+        start: int,
+        marks: np.ndarray,
+        y: np.ndarray,
+        block: int,
+    ) -> None:
+        blocks = ceil_div(len(y), block)
+        sizes = block, start, len(signal), len(kernel), blocks
+        job, (measure, judge, transform, multiply, finish) = _launches(
+            sizes, y.dtype, self.result, self.threads
+        )
+        lines, verdicts = job.windows + job.pieces, np.empty((blocks, VERDICT), np.int64)
+        arrays = [signal[None, None], kernel[None, None], y[None, None], marks]
+        arrays += np.empty((lines, FACTS), y.dtype), verdicts, np.zeros(lines, np.uint8)
+        measure(*arrays)
+        highest = judge(*arrays)
+        if highest > CLEAR:
+            arrays.append(empty((lines + blocks, job.spectrum_step), y.dtype))
+            transform(*arrays)
+            multiply(*arrays)
+        if highest > LEAVE:
+            finish(*arrays)
+        if highest == ROUND_ROUGHLY:
+            del arrays  # the correction needs as much memory again
+            self._correct(signal, kernel, start, verdicts[:, ACTION] == ROUND_ROUGHLY, y, block)
+
+    def _correct(
+        self,
+        signal: np.ndarray,
+        kernel: np.ndarray,
+        start: int,
+        rough: np.ndarray,
+        y: np.ndarray,
+        block: int,
+    ) -> None:
+        """Sums of residues are small enough to be exact, and give `rough` blocks' last bits."""
+        first, last = np.flatnonzero(rough)[[0, -1]].tolist()
+        outputs = y[first * block : (last + 1) * block]
+        *lines, start = _trimmed(signal, kernel, start + first * block, len(outputs))
+        exact = empty(outputs.shape, FLOAT64)
+        convolve_finite(_residues(lines[0]), _residues(lines[1]), start, exact, self.threads)
+        for index in np.flatnonzero(rough[first:]).tolist():  # a block at a time stays in cache
+            part = slice(index * block, (index + 1) * block)
+            outputs[part] += _residues(exact[part] - _residues(outputs[part]))
+
+
+@np.errstate(all="ignore")
+def convolve_finite(
+    signal: np.ndarray, kernel: np.ndarray, start: int, y: np.ndarray, threads: int
+) -> None:
+    """Set y[t] to the sum of signal[i] * kernel[start + t - i]. All have one dtype."""
+    marks = np.ones(ceil_div(len(y), CELL), np.uint8)
+    _Levels(y.dtype, threads).refine(signal, kernel, start, marks, y, len(y) + len(kernel))
+
+
+def convolve_lines(
+    signal: np.ndarray, kernel: np.ndarray, start: int, count: int, threads: int
+) -> np.ndarray:
+    """`count` outputs of the full convolution, from `start`. Beyond its ends a line has nothing."""
+
+    def solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        y = empty((count,), a.dtype)
+        convolve_finite(a, b, start, y, threads)
+        return y
+
+    return with_non_finite(solve, signal, kernel)

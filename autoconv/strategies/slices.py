@@ -1,0 +1,146 @@
+"""A problem past a strategy's limits, as slices within them.
+
+Groups are cut first and then output channels, which need nothing more than views. Slices of input
+channels or of taps have their results added up.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..problem import FLOAT64, Problem, ceil_div
+from ..runtime.arrays import empty
+from .base import LARGEST_PACKING, LARGEST_SCRATCH, MOST_TERMS, Plan, Strategy, Work, evenly
+from .blockwise import BLOCK_ELEMENTS, store
+
+LARGEST_SLICE = LARGEST_PACKING // 8  # bytes of transformed weights
+AXES = "groups", "c_out", "c_in", "taps"
+
+
+class Sliceable(Strategy):
+    """A strategy with limits. A subclass deals only with problems that are within them."""
+
+    def footprint(self, p: Problem) -> tuple[int, int]:
+        """The bytes of its transformed weights, and of a thread's scratch memory."""
+        return 0, 0
+
+    @abstractmethod
+    def whole_work(self, p: Problem) -> Work: ...
+
+    @abstractmethod
+    def whole_plan(self, p: Problem, threads: int) -> Plan: ...
+
+    def _excess(self, p: Problem, packing_limit: int) -> tuple[float, float]:
+        """How many times too large the weights are in all, and for one output channel."""
+        packing, scratch = self.footprint(p)
+        return packing / packing_limit, max(scratch / LARGEST_SCRATCH, p.terms / MOST_TERMS)
+
+    def slice_of(self, p: Problem) -> Problem:
+        """The sizes of the largest slice: `p` itself if it is within the limits."""
+        if max(self._excess(p, LARGEST_PACKING)) <= 1:
+            return p
+        while True:
+            in_all, in_a_row = self._excess(p, LARGEST_SLICE)
+            axes = AXES[2:] if in_a_row > 1 else AXES if in_all > 1 else ()
+            axis = next((name for name in axes if getattr(p, name) > _unit(p, name)), None)
+            if axis is None:
+                return p
+            size, unit = getattr(p, axis), _unit(p, axis)
+            wanted = int(size / (in_a_row if in_a_row > 1 else in_all)) // unit * unit
+            p = p._replace(**{axis: min(evenly(size, wanted, unit), (size - 1) // unit * unit)})
+
+    def work(self, p: Problem) -> Work:
+        part = self.slice_of(p)
+        if part is p:
+            return self.whole_work(p)
+        slices = prod(getattr(p, axis) / getattr(part, axis) for axis in AXES)
+        work = Work._make(slices * count for count in self.whole_work(part))
+        unkept = max(0, 1 - LARGEST_PACKING / (slices * self.footprint(part)[0] + 1))
+        additions = p.results * (p.terms / part.terms - 1)
+        return work._replace(
+            reading=work.reading + unkept * (work.packing + work.packing_memory),
+            memory=work.memory + additions * p.dtype.itemsize / 4,
+            packing=(1 - unkept) * work.packing,
+            packing_memory=(1 - unkept) * work.packing_memory,
+        )
+
+    def plan(self, p: Problem, threads: int) -> Plan:
+        part = self.slice_of(p)
+        return self.whole_plan(p, threads) if part is p else Sliced(self, p, part, threads)
+
+
+def _unit(p: Problem, axis: str) -> int:
+    """Interleaved channels stay together, and a transform needs two taps in a stride phase."""
+    return {"c_out": p.interleave, "taps": 2 * p.stride}.get(axis, 1)
+
+
+def _ranges(p: Problem, part: Problem, axis: str) -> list[range]:
+    total, size = getattr(p, axis), getattr(part, axis)
+    return [range(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def _within(groups: range, channels: range, each: int) -> slice:
+    """Where some channels of some groups lie: all of them, if the groups are several."""
+    return slice(groups.start * each + channels.start, (groups.stop - 1) * each + channels.stop)
+
+
+class Sliced(Plan):
+    """Weights are packed up to `LARGEST_PACKING`; slices past that are packed at each call."""
+
+    def __init__(self, strategy: Sliceable, p: Problem, part: Problem, threads: int) -> None:
+        self.strategy, self.problem, self.threads = strategy, p, threads
+        self.adds_up = part.terms < p.terms
+        if self.adds_up:  # the sums take memory, so they are made for a stretch at a time
+            outputs = max(BLOCK_ELEMENTS // (p.batch * part.c_out), 16 * part.taps)
+            part = part._replace(groups=1, outputs=evenly(p.outputs, outputs))
+        self.part = part
+        self.kept = LARGEST_PACKING // max(1, strategy.footprint(part)[0])
+        self.packing = "sliced", strategy.name, part._replace(batch=0, length=0, outputs=0)
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        return weight, bias, {}
+
+    def _solve(
+        self, child: Problem, where: tuple[range, ...], x: np.ndarray, packed: Any, y: np.ndarray
+    ) -> None:
+        """Run the slice of the weights at `where`, which has a range for each of `AXES`."""
+        p, (weight, bias, kept), (groups, c_out, c_in, taps) = self.problem, packed, where
+        child = child._replace(groups=len(groups), c_out=len(c_out), c_in=len(c_in), taps=len(taps))
+        child = child._replace(pad_left=child.pad_left - taps.start * p.dilation)
+        plan, rows = self.strategy.plan(child, self.threads), _within(groups, c_out, p.c_out)
+        if (own := kept.get((where, plan.packing))) is None:
+            part = weight[rows, c_in.start : c_in.stop, taps.start : taps.stop]
+            own = plan.pack(part, None if bias is None or c_in.start or taps.start else bias[rows])
+            if len(kept) < self.kept:
+                kept[where, plan.packing] = own
+        plan.run(x[:, _within(groups, c_in, p.c_in)], own, y)
+
+    def _added_up(self, groups: range, c_out: range, x: np.ndarray, packed: Any) -> Iterator[Any]:
+        """The first output and the results of each stretch."""
+        p, part = self.problem, self.part
+        plain = p._replace(interleave=1, out_first=0, out_step=1, out_shift=0)
+        for outputs in _ranges(p, part, "outputs"):
+            pad_left = p.pad_left - outputs.start * p.stride
+            child = plain._replace(outputs=len(outputs), pad_left=pad_left)
+            shape = p.batch, len(c_out), len(outputs)
+            total, sums = np.zeros(shape, FLOAT64), empty(shape, p.dtype)
+            for terms in product(*(_ranges(p, part, axis) for axis in AXES[2:])):
+                self._solve(child, (groups, c_out, *terms), x, packed, sums)
+                total += sums
+            yield outputs.start, total
+
+    @np.errstate(all="ignore")
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        p = self.problem
+        for groups, c_out in product(*(_ranges(p, self.part, axis) for axis in AXES[:2])):
+            rows = _within(groups, c_out, p.c_out)
+            to = y[:, rows.start // p.interleave : ceil_div(rows.stop, p.interleave)]
+            if self.adds_up:
+                for start, results in self._added_up(groups, c_out, x, packed):
+                    store(p, to, start, results)
+            else:
+                self._solve(p, (groups, c_out, range(p.c_in), range(p.taps)), x, packed, to)
