@@ -22,12 +22,6 @@ from .runtime.threads import pool
 from .strategies.blockwise import source_positions
 
 
-def _solve(p: Problem, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> None:
-    native = x.dtype == p.dtype and x.flags.aligned
-    plan = dispatch.plan(p, dispatch.Settings(pool.threads, prepared=False), native)
-    plan.run(x, plan.pack(weight, None), y)
-
-
 def _adjoint(layer: Layer, dtype: np.dtype, left: int, right: int) -> Layer:
     return variant(layer, dtypes=(dtype,), padding=(left, right), mode=ZEROS, transposed=True)
 
@@ -62,7 +56,14 @@ def input_gradient(layer: Layer, p: Problem, grad: np.ndarray, weight: np.ndarra
     return result
 
 
-def weight_gradient(p: Problem, grad: np.ndarray, x: np.ndarray) -> np.ndarray:
+def weight_gradient(
+    p: Problem,
+    grad: np.ndarray,
+    x: np.ndarray,
+    *,
+    threads: int | None = None,
+    strategy: str | None = None,
+) -> np.ndarray:
     """Correlate the input with the gradient, summing over the batch as if it were channels."""
     shape = p.groups * p.c_out, p.c_in, p.taps
     if p.batch == 0:
@@ -80,7 +81,9 @@ def weight_gradient(p: Problem, grad: np.ndarray, x: np.ndarray) -> np.ndarray:
     )
     result = empty(shape, p.dtype)
     signal = swapped.reshape(p.c_in, p.groups * p.batch, p.length)
-    _solve(child, signal, grad.swapaxes(0, 1), result.swapaxes(0, 1))
+    settings = dispatch.Settings(pool.threads if threads is None else threads, False, strategy)
+    plan = dispatch.plan(child, settings, signal.dtype == p.dtype and signal.flags.aligned)
+    plan.run(signal, plan.pack(grad.swapaxes(0, 1), None), result.swapaxes(0, 1))
     return result
 
 
