@@ -1,9 +1,11 @@
 """What this computer is: its CPU, instruction sets, caches, and the limits set on it."""
 
+import ctypes
 import math
 import os
 import platform
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +14,7 @@ import platformdirs
 from llvmlite import binding
 
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+OPENMP_BINDING = "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"
 
 
 class Isa(NamedTuple):
@@ -104,10 +107,39 @@ def _group_limits(controller: str, files_1: tuple[str, ...], file_2: str) -> Ite
                 yield list(map(int, words))
 
 
+def _loaded_gnu_openmp() -> Iterator[ctypes.CDLL]:
+    """Every copy in this process: each wheel brings its own."""
+    paths = {line.split(maxsplit=5)[-1] for line in _read("/proc/self/maps").splitlines()}
+    for path in paths:
+        if os.path.basename(path).startswith("libgomp"):
+            with suppress(OSError):
+                yield ctypes.CDLL(path, os.RTLD_NOLOAD)
+
+
+def _places(openmp: ctypes.CDLL) -> Iterator[set[int]]:
+    for place in range(openmp.omp_get_num_places() if hasattr(openmp, "omp_get_num_places") else 0):
+        cpus = (ctypes.c_int * openmp.omp_get_place_num_procs(place))()
+        openmp.omp_get_place_proc_ids(place, cpus)
+        yield set(cpus)
+
+
+def cpus_lost_to_openmp() -> set[int]:
+    """Those that this thread had until GNU OpenMP, as it loaded, bound it to its first place."""
+    lost: set[int] = set()
+    if any(map(os.environ.get, OPENMP_BINDING)):
+        for openmp in _loaded_gnu_openmp():
+            places = list(_places(openmp))
+            cpus = set().union(*places)
+            # Any other affinity is the user's, and GOMP_CPU_AFFINITY may reach beyond a taskset.
+            if places[:1] == [os.sched_getaffinity(0)] and len(cpus) <= openmp.omp_get_num_procs():
+                lost |= cpus - places[0]
+    return lost
+
+
 def usable_cpus() -> int:
     """The CPUs that this process may use, given its affinity and its container's quota."""
     affinity = getattr(os, "sched_getaffinity", None)
-    cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
+    cpus = len(affinity(0) | cpus_lost_to_openmp()) if affinity else os.cpu_count() or 1
     limits = _group_limits("cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cpu.max")
     return max(1, math.ceil(min([cpus, *(quota / period for quota, period in limits)])))
 
@@ -119,7 +151,15 @@ def usable_memory() -> int:
     return min([physical, *(limit for (limit,) in limits)])
 
 
+class NoCacheFolderError(OSError):
+    """The user has no home, and has named no other folder."""
+
+
 def cache_dir() -> Path:
     """The folder for tables and compiled kernels."""
-    folder = os.environ.get("AUTOCONV_CACHE_DIR") or platformdirs.user_cache_dir("autoconv")
-    return Path(os.path.expanduser(folder))
+    with suppress(RuntimeError):  # without a home, platformdirs raises this or leaves the "~"
+        folder = os.environ.get("AUTOCONV_CACHE_DIR") or platformdirs.user_cache_dir("autoconv")
+        return Path(folder).expanduser()
+    raise NoCacheFolderError(
+        "there is no home folder for the cache; set AUTOCONV_CACHE_DIR to an absolute path"
+    )

@@ -1,6 +1,7 @@
 """Whatever has happened to the cache folder, calls stay right and the commands say what it is."""
 
 import os
+import pwd
 import resource
 import shutil
 import signal
@@ -15,6 +16,7 @@ from problems import make
 from processes import AUTOCONV, calling, finish, run, started
 
 import autoconv
+from autoconv.cli import app
 from autoconv.runtime import code_cache
 from autoconv.runtime.files import PARTIAL_PREFIX
 from autoconv.table import storage
@@ -221,3 +223,48 @@ def test_clear_removes_only_our_files(table_path, cache, tmp_path, cli):
 def test_clear_makes_no_folder(empty_cache, cli):
     assert "Removed 0 tables and 0 compiled files" in cli("clear").stdout
     assert not empty_cache.exists()
+
+
+def lose_home():
+    """As in a container run with a user id that its image does not know."""
+    for name in ("HOME", "XDG_CACHE_HOME", "AUTOCONV_CACHE_DIR"):
+        os.environ.pop(name, None)
+
+    def unknown(uid):
+        raise KeyError(uid)
+
+    pwd.getpwuid = unknown
+
+
+def convolve_without_a_home(folder, named):
+    os.chdir(folder)
+    lose_home()
+    os.environ["AUTOCONV_CACHE_DIR"] = named
+    convolve()
+
+
+@pytest.mark.parametrize("named", ["", "~/cache"])
+def test_calls_need_no_home(named, tmp_path):
+    assert run(calling(convolve_without_a_home, str(tmp_path), named)).stdout == "compiled\n"
+    assert not list(tmp_path.iterdir())
+
+
+def command_without_a_home(*words):
+    lose_home()
+    app(words)
+
+
+@pytest.mark.parametrize(
+    ("words", "status"), [("show", 0), ("explain 1,2,3,40,3", 0), ("tune", 1), ("clear", 1)]
+)
+def test_commands_say_that_there_is_no_home(words, status):
+    done = run(calling(command_without_a_home, *words.split()), status)
+    assert "there is no home folder for the cache; set AUTOCONV_CACHE_DIR" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert bool(done.stdout) == (status == 0)
+
+
+def test_a_table_is_shown_without_a_home(tmp_path):
+    storage.save(storage.Table(entries=storage.reference().entries), tmp_path / "table.json")
+    done = run(calling(command_without_a_home, "show", str(tmp_path / "table.json")))
+    assert "a copy; not in use" in done.stdout

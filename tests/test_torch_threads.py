@@ -5,6 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from processes import run
+
+from autoconv import machine
 
 pytest.importorskip("torch")
 
@@ -51,3 +54,82 @@ def test_openmp_threads_data_loader_workers_and_fork():
         [sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+BOUND = """
+import os, sys
+{before}
+import torch
+{after}
+import numpy as np, autoconv
+
+mine, others = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+default = autoconv.get_num_threads()
+autoconv.set_num_threads(2)
+y = autoconv.conv1d(np.ones((32, 8000), "f"), np.ones((32, 32, 3), "f"), strategy="direct:time")
+assert (y == 96).all() and os.sched_getaffinity(0) == mine and len(mine) == 1
+(worker,) = set(os.listdir("/proc/self/task")) - others
+print(default, *sorted(os.sched_getaffinity(int(worker))))
+"""
+CPUS = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs affinity, and CPUs to choose from")
+
+
+def threads_and_their_cpus(before="", after="", **binding):
+    script = BOUND.format(before=before, after=after)
+    done = run(
+        [sys.executable, "-c", script], AUTOCONV_NUM_THREADS="", OMP_NUM_THREADS="", **binding
+    )
+    return list(map(int, done.stdout.split()))
+
+
+@needs_two_cpus
+@pytest.mark.parametrize(
+    ("before", "binding"),
+    [
+        ("", {"OMP_PROC_BIND": "true"}),
+        ("import autoconv", {"OMP_PROC_BIND": "true"}),
+        ("", {"OMP_PLACES": "threads"}),
+        ("", {"GOMP_CPU_AFFINITY": " ".join(map(str, CPUS))}),
+    ],
+)
+def test_openmp_binds_the_caller_but_not_our_workers(before, binding):
+    assert threads_and_their_cpus(before, **binding) == [machine.usable_cpus(), *CPUS]
+
+
+@needs_two_cpus
+@pytest.mark.parametrize(
+    ("when", "cpu", "binding"),
+    [
+        ("before", -1, {"OMP_PROC_BIND": "true"}),
+        ("after", -1, {"OMP_PROC_BIND": "true"}),
+        ("before", 0, {"GOMP_CPU_AFFINITY": " ".join(map(str, CPUS))}),
+    ],
+)
+def test_the_users_own_affinity_is_kept(when, cpu, binding):
+    narrowing = {when: f"os.sched_setaffinity(0, [{CPUS[cpu]}])"}
+    assert threads_and_their_cpus(**narrowing, **binding) == [1, CPUS[cpu]]
+
+
+LIMITED = """
+import torch
+from autoconv import dispatch
+from autoconv.runtime.threads import pool
+from autoconv.torch import accelerate, team
+
+def choose(p, settings, choose=dispatch.choose):
+    planned_for.add(settings.threads)
+    return choose(p, settings)
+
+planned_for, dispatch.choose = set(), choose
+team.openmp = 0  # so that a launch on more threads would start a worker
+torch.set_num_threads(1)
+layers = torch.nn.Conv1d(64, 64, 3, groups=2), torch.nn.ConvTranspose1d(64, 128, 8, 4)
+model = accelerate(torch.nn.Sequential(*layers), strategy="direct")
+model(torch.randn(4, 64, 2000, requires_grad=True)).sum().backward()
+print(*planned_for, pool.workers)
+"""
+
+
+def test_gradients_and_copies_keep_to_pytorchs_limit():
+    assert run([sys.executable, "-c", LIMITED], AUTOCONV_NUM_THREADS="2").stdout == "1 0\n"

@@ -11,7 +11,7 @@ from ..kernels.layouts import ConvertJob, CopyJob
 from ..problem import FLOAT32, FLOAT64, INT64, Problem, ceil_div
 from .launcher import launcher
 from .memory import allocator
-from .threads import pool
+from .threads import caller
 
 WORTH_A_KERNEL = 2048  # elements
 SLICE = 32
@@ -84,7 +84,8 @@ def copy(to: np.ndarray, source: np.ndarray) -> None:
         if to.dtype == source.dtype and to.dtype in (FLOAT32, FLOAT64):
             five = (None,) * (5 - to.ndim)
             to, source = to[five], source[five]
-            order, launch = _copier(to.shape, (to.strides, source.strides), to.dtype, pool.threads)
+            strides = to.strides, source.strides
+            order, launch = _copier(to.shape, strides, to.dtype, caller.threads())
             launch(source.transpose(order), to.transpose(order))
             return
         if to.flags.c_contiguous and source.flags.c_contiguous:
@@ -92,7 +93,7 @@ def copy(to: np.ndarray, source: np.ndarray) -> None:
         rows = to.ndim == 3 and to.shape[2] >= SHORTEST_ROW
         rows = rows and (to.strides[2], source.strides[2]) == (to.itemsize, source.itemsize)
         if rows and _has_conversion(source.dtype, to.dtype):
-            _converter(to.shape, source.dtype, to.dtype, pool.threads)(source, to)
+            _converter(to.shape, source.dtype, to.dtype, caller.threads())(source, to)
             return
     to[...] = np.rint(source) if to.dtype.kind == "i" and source.dtype.kind == "f" else source
 

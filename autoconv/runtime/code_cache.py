@@ -89,7 +89,10 @@ def stored_paths() -> list[Path]:
 
 def warnings() -> list[str]:
     """Why later processes may have to compile, for the commands to report."""
-    kernels, found = Path(os.path.realpath(folder())), []
+    try:
+        kernels, found = Path(os.path.realpath(folder())), []
+    except machine.NoCacheFolderError as error:
+        return [f"Kernels are compiled anew in each process: {error}."]
     with contextlib.suppress(OSError):
         if exposed := _exposed_part(kernels):
             return [f"Kernels are compiled anew in each process: others can write to {exposed}."]

@@ -5,6 +5,8 @@ import operator
 import os
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -28,6 +30,21 @@ def _default_count() -> int:
     return min(machine.usable_cpus(), MOST_THREADS)
 
 
+@contextmanager
+def _unbound() -> Iterator[None]:
+    """New threads inherit their starter's affinity, which OpenMP may have cut to one core."""
+    lost = machine.cpus_lost_to_openmp()
+    if not lost:
+        yield
+        return
+    bound = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, bound | lost)
+        yield
+    finally:
+        os.sched_setaffinity(0, bound)
+
+
 class Pool:
     """Native threads that run `launch.serve`. They start when first needed and never end."""
 
@@ -46,7 +63,7 @@ class Pool:
         start = ctypes.PYFUNCTYPE(ctypes.c_long, _WORD, _WORD)(
             ("PyThread_start_new_thread", ctypes.pythonapi)
         )
-        with self.lock:
+        with self.lock, _unbound():
             for rank in range(int(self.words[layouts.WORKERS]) + 1, workers + 1):
                 slot = self.words[layouts.SLOT * rank :]
                 slot[layouts.STATE], slot[layouts.WAKE_LOCK] = layouts.IDLE, new_lock()
@@ -66,7 +83,7 @@ class Caller(threading.local):
     """The memory that one calling thread's launches use: the team's words, then scratch."""
 
     def __init__(self) -> None:
-        self.openmp = False
+        self.openmp, self.limit = False, MOST_THREADS
         self.workspace = np.zeros(layouts.SLOT, np.int64)
         self.workspace[layouts.POOL] = pool.words.ctypes.data
 
@@ -77,9 +94,13 @@ class Caller(threading.local):
             self.workspace = workspace
         return workspace
 
-    def use_openmp(self, parallel: int, threads: int) -> None:
-        """Run launches through the `GOMP_parallel` at an address; 0 goes back to the pool."""
-        self.openmp = bool(parallel)
+    def threads(self) -> int:
+        """The most that this thread's launches may use."""
+        return min(self.limit, pool.threads)
+
+    def use_team(self, parallel: int = 0, threads: int = MOST_THREADS) -> None:
+        """Keep to `threads`, run by the `GOMP_parallel` at an address, or by the pool if 0."""
+        self.openmp, self.limit = bool(parallel), threads
         self.workspace[layouts.OPENMP] = parallel
         self.workspace[layouts.OPENMP_THREADS] = threads
 

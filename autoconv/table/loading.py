@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..machine import NoCacheFolderError
 from ..runtime import code_cache
 from ..strategies import STRATEGIES
 from ..strategies.base import Work
@@ -25,11 +26,15 @@ def _fingerprint() -> str:
 
 
 def load_predictor() -> Predictor:
-    name, fingerprint = f"digest of {storage.local_path().name}", _fingerprint()
+    try:
+        path = storage.local_path()
+    except NoCacheFolderError:
+        return Predictor(digest(storage.Table(), storage.reference()))
+    name, fingerprint = f"digest of {path.name}", _fingerprint()
     stored = code_cache.load(name)
     if stored and stored[1] == [fingerprint]:
         return Predictor(np.frombuffer(stored[0]))
-    local = storage.load_or_empty(storage.local_path(), must_be_current=True)
+    local = storage.load_or_empty(path, must_be_current=True)
     digested = digest(local, storage.reference())
     if _fingerprint() == fingerprint:  # or a tuner has just replaced the table
         code_cache.store(name, digested.tobytes(), [fingerprint])

@@ -89,9 +89,19 @@ def local_path() -> Path:
     return machine.cache_dir() / f"{cpu}-{machine.isa().name}-k{KERNELS}{SUFFIX}"
 
 
+def is_local(path: Path) -> bool:
+    try:
+        return path.resolve() == local_path().resolve()
+    except machine.NoCacheFolderError:
+        return False
+
+
 def stored_paths() -> list[Path]:
     """Every table in the cache folder, this machine's current one first."""
-    paths = machine.cache_dir().glob(f"*{SUFFIX}")
+    try:
+        paths = machine.cache_dir().glob(f"*{SUFFIX}")
+    except machine.NoCacheFolderError:
+        return []
     return sorted(paths, key=lambda path: (path != local_path(), path))
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..runtime.threads import caller, pool
+from ..runtime.threads import caller
 
 _Result = TypeVar("_Result")
 
@@ -25,8 +25,8 @@ def on_torch_threads(function: Callable[..., _Result], *arguments: Any) -> _Resu
     """Call `function` with the number of threads to plan for, and then `arguments`."""
     threads = torch.get_num_threads()
     # After a fork, GNU OpenMP waits for ever for threads that are gone.
-    caller.use_openmp(0 if _forked and threads > 1 else openmp, threads)
+    caller.use_team(0 if _forked and threads > 1 else openmp, threads)
     try:
-        return function(min(threads, pool.threads), *arguments)
+        return function(caller.threads(), *arguments)
     finally:
-        caller.use_openmp(0, 0)
+        caller.use_team()

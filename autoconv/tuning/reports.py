@@ -71,7 +71,7 @@ def _status(table: Table, path: Path) -> str:
     if path.resolve() == storage.reference_path().resolve():
         return "reference table; `autoconv tune` measures this machine"
     reason = table.outdated()
-    if reason is None and path.resolve() == storage.local_path().resolve():
+    if reason is None and storage.is_local(path):
         return "measured on this machine, and in use"
     return f"{reason or 'a copy'}; not in use"
 
