@@ -147,11 +147,13 @@ def test_changing_the_input_before_backward_is_caught():
 @both_functions
 def test_eager_calls_bypass_the_dispatcher(ours, theirs):
     x, w = torch.randn(1, 2, 9), torch.randn(2, 2, 3, requires_grad=True)
-    assert operators_called(lambda: ours(x, w).sum().backward()) == set()
+    event = f"autoconv::{ours.__name__}"
+    trained = operators_called(lambda: ours(x, w).sum().backward())
+    assert trained == {event, "autoconv::conv1d_weight"}
     assert "aten::convolution" in operators_called(lambda: theirs(x, w))
     for mode in torch.no_grad, torch.inference_mode:
         with mode():
-            assert operators_called(lambda: ours(x, w)) == set()
+            assert operators_called(lambda: ours(x, w)) == {event}
             assert_close(ours(x, w), theirs(x, w))
 
 

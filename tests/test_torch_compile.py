@@ -87,6 +87,6 @@ def test_functions_with_dynamic_shapes(function):
 def test_the_operator_is_registered_correctly(wanted):
     three = [torch.randn(s, requires_grad=True) for s in ((2, 4, 9), (6, 2, 3), (2, 6, 5))]
     shape = list(three.pop(wanted).shape)
-    arguments = wanted, *three, None, shape, [2, 1, 1, 2]
+    arguments = wanted, *three, None, shape, [2, 1, 1, 2], None
     outcome = torch.library.opcheck(ours.operator.convolution, arguments)
     assert set(outcome.values()) == {"SUCCESS"}

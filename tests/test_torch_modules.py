@@ -357,6 +357,38 @@ def test_a_captured_model_works_and_the_original_stays_switched(capture, plain, 
     assert_ours_and_same(fast, plain, x)
 
 
+def exported(model, x):
+    return torch.export.export(model, (x,))
+
+
+GRAPHS = {
+    "script": lambda model, x: torch.jit.script(model),
+    "trace": torch.jit.trace,
+    "frozen": lambda model, x: torch.jit.freeze(torch.jit.script(model.eval())),
+    "export": lambda model, x: exported(model, x).module(),
+    "decomposed": lambda model, x: exported(model, x).run_decompositions().module(),
+    "unflattened": lambda model, x: torch.export.unflatten(exported(model, x)),
+    "fx": lambda model, x: torch.fx.symbolic_trace(nn.Conv1d(4, 4, 3)),
+}
+
+
+@both_kinds
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_convolutions_in_a_graph_are_reported(kind, graph, x):
+    captured = GRAPHS[graph](nn.Sequential(kind(4, 4, 3), nn.Tanh()), x)
+    with pytest.raises(TypeError, match="scripted, traced or exported graph"):
+        accelerate(captured)
+    with pytest.warns(UserWarning, match=r"model\.1\S* stay with PyTorch"):
+        mixed = accelerate(nn.Sequential(kind(4, 4, 1), captured))
+    assert type(mixed[0]) is not kind
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_graphs_without_convolutions_of_their_own_are_no_obstacle(plain, x):
+    model = nn.Sequential(torch.fx.symbolic_trace(copy.deepcopy(plain)), torch.jit.script(nn.ELU()))
+    assert_ours_and_same(accelerate(model), nn.Sequential(plain, nn.ELU()), x)
+
+
 def test_threads_share_a_model(plain):
     fast, inputs = switched(plain), [torch.randn(2, 4, 5000 + i % 3) for i in range(12)]
     with ThreadPoolExecutor(4) as threads:
@@ -390,5 +422,6 @@ def test_class_that_refuses_subclasses_stays_with_pytorch():
         def __init_subclass__(cls, *, key):
             pass
 
-    model = accelerate(nn.Sequential(Final(2, 2, 3), nn.Conv1d(2, 2, 3)))
+    with pytest.warns(UserWarning, match=r"model\.0 stay with PyTorch: their classes refuse"):
+        model = accelerate(nn.Sequential(Final(2, 2, 3), nn.Conv1d(2, 2, 3)))
     assert type(model[0]) is Final and type(model[1]) is not nn.Conv1d

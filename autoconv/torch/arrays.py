@@ -4,6 +4,7 @@ Not `Tensor.numpy`, which marks the tensor's storage as never to be resized agai
 """
 
 import ctypes
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,25 @@ class _Exported:
         return to_dlpack(self.tensor)
 
 
-def readable(tensor: Tensor) -> np.ndarray:
+def _bytes_reached(tensor: Tensor) -> int:
+    """From the start of its storage."""
+    shape, steps = tensor.shape, tensor.stride()
+    last = sum(map(mul, shape, steps)) - sum(steps)
+    return 0 if 0 in shape else (int(tensor.storage_offset()) + last + 1) * tensor.itemsize
+
+
+def readable(name: str, tensor: Tensor) -> np.ndarray:
     """A view of a CPU tensor in any layout. Only values that are not in memory yet are copied."""
-    if tensor.is_neg() or tensor._is_zerotensor():
+    if tensor._is_zerotensor():
         tensor = tensor.clone()
-    return np.from_dlpack(_Exported(tensor))
+    stored = tensor.untyped_storage().nbytes()  # sharded training frees storage under its tensors
+    is_whole = stored == tensor.nbytes and tensor.is_contiguous() and not tensor.storage_offset()
+    if not is_whole and stored < (needed := _bytes_reached(tensor)):
+        raise RuntimeError(
+            f"{name} of shape {tuple(tensor.shape)} needs {needed} bytes of storage, "
+            f"but its storage has been resized to {stored}"
+        )
+    return np.from_dlpack(_Exported(tensor.clone() if tensor.is_neg() else tensor))
 
 
 def writable(tensor: Tensor, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

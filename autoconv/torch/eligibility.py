@@ -6,9 +6,10 @@ from torch.autograd import forward_ad
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-_PLAIN = Tensor, torch.nn.Parameter
+PLAIN = Tensor, torch.nn.Parameter
 _DTYPES = torch.float32, torch.float64
-_is_batched = torch._C._functorch.is_legacy_batchedtensor  # as under `is_grads_batched=True`
+_has_storage, _is_functional = torch._C._has_storage, torch._is_functional_tensor
+_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
 
 
 def _has_function_mode() -> bool:
@@ -20,24 +21,39 @@ def _has_function_mode() -> bool:
 
 def is_ours(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """Plain float32 or float64 CPU tensors, outside tracers that need PyTorch's own operators."""
+    compiling = torch.compiler.is_compiling()
     for tensor in (input, weight) if bias is None else (input, weight, bias):
-        if type(tensor) not in _PLAIN or not tensor.is_cpu or tensor.dtype is not input.dtype:
+        if type(tensor) not in PLAIN or not tensor.is_cpu or tensor.dtype is not input.dtype:
             return False
-        if tensor.layout is not torch.strided:
+        if compiling:
+            if tensor.layout is not torch.strided:
+                return False
+        # Sparse, batched by `is_grads_batched`, or in a wrapper that outlived its transform.
+        elif not _has_storage(tensor) or _is_functional(tensor):
             return False
     if input.dtype not in _DTYPES or input.is_nested:
         return False
-    if torch.compiler.is_compiling():
+    if compiling:
         watched = torch.compiler.is_exporting()
     else:  # a dispatch mode would not see the call, and make_fx would record a constant
         watched = torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
-        watched = watched or _is_batched(input) or _is_batched(weight) or _has_function_mode()
+        watched = watched or _has_function_mode()
     return not (
         watched
         or torch.is_autocast_enabled("cpu")
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
     )
+
+
+def may_be_replayed() -> bool:
+    """Whether hooks may take what autograd saves now, as checkpointing's do. 2.7 cannot tell.
+
+    PyTorch's operators may then stand in for ours in one of the passes, so both must save alike.
+    """
+    if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+        return False
+    return _saving_hooks is None or _saving_hooks(False) is not None
 
 
 def needs_gradient(a: Tensor, b: Tensor, bias: Tensor | None) -> bool:

@@ -2,23 +2,22 @@
 
 from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..arguments import Integer, Layer, Padding, check_layer, describe, integer
-from ..problem import PADDING_MODES, ZEROS
-from ..strategies.blockwise import source_positions
+from ..problem import ZEROS
+from . import native, profiling
 from .arrays import readable
 from .eager import compute
-from .eligibility import is_ours, needs_gradient
+from .eligibility import is_ours, may_be_replayed, needs_gradient
 from .operator import INPUT, OUTPUT, solve
 from .snapshot import Snapshot
-from .team import on_torch_threads
 
 
-def _layer(input: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[Any, ...]) -> Layer:
+def checked_layer(
+    input: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[Any, ...]
+) -> Layer:
     """The checked layer, for tensors that cannot be seen as arrays."""
     for name, tensor in ("input", input), ("weight", weight), ("bias", bias):
         if not isinstance(tensor, Tensor) and not (name == "bias" and tensor is None):
@@ -29,24 +28,19 @@ def _layer(input: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[An
     return layer
 
 
-def _padded(x: Tensor, widths: tuple[int, int], mode: int) -> Tensor:
-    length = x.shape[-1]
-    if max(widths) < length:
-        return F.pad(x, widths, PADDING_MODES[mode])
-    positions = np.arange(-widths[0], length + widths[1])  # wider than PyTorch allows
-    return x[..., torch.from_numpy(source_positions(positions, length, mode))]
-
-
-def _recorded(layer: Layer, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _recorded(
+    layer: Layer, input: Tensor, weight: Tensor, bias: Tensor | None, strategy: str | None
+) -> Tensor:
     """In steps that autograd and `torch.compile` can follow."""
     outputs = layer.checked_outputs(tuple(input.shape))
-    x, widths = input if input.ndim == 3 else input[None], layer.pad_widths(input.shape[-1])
-    if layer.mode != ZEROS:
-        x, widths = _padded(x, widths, layer.mode), (0, 0)
+    x, left = input, layer.pad_widths(input.shape[-1])[0]
+    if layer.mode != ZEROS or (not layer.transposed and may_be_replayed()):
+        x, left = native.padded(layer, x)
+    x = x if input.ndim == 3 else x[None]
     shape = [x.shape[0], layer.channels[1], outputs]
-    options = [layer.stride, widths[0], layer.dilation, layer.groups]
+    options = [layer.stride, left, layer.dilation, layer.groups]
     operands = (INPUT, weight, x) if layer.transposed else (OUTPUT, x, weight)
-    y = solve(*operands, bias, shape, options)
+    y = solve(*operands, bias, shape, options, strategy)
     return y if input.ndim == 3 else y[0]
 
 
@@ -55,16 +49,27 @@ def convolve(
     weight: Tensor,
     bias: Tensor | None,
     options: tuple[Any, ...],
+    strategy: str | None = None,
     snapshot: Snapshot | None = None,
 ) -> Tensor:
     """`options` are those of `arguments.describe`, from the stride to the output padding."""
     if torch.compiler.is_compiling():
-        return _recorded(_layer(input, weight, bias, options), input, weight, bias)
-    w, b = readable(weight), None if bias is None else readable(bias)
-    layer = describe(w, b, *options, prepared=snapshot is not None)  # type: ignore[misc]
+        layer = checked_layer(input, weight, bias, options)
+        return _recorded(layer, input, weight, bias, strategy)
+    w, b = readable("weight", weight), None if bias is None else readable("bias", bias)
+    layer = describe(w, b, *options, strategy, snapshot is not None)  # type: ignore[call-arg]
     if needs_gradient(input, weight, bias):
-        return _recorded(layer, input, weight, bias)
-    return on_torch_threads(compute, layer, input, w, b, snapshot)
+        return _recorded(layer, input, weight, bias, strategy)
+    name = profiling.OF_INPUT if layer.transposed else profiling.OF_OUTPUT
+    return profiling.run_as_event(name, (input, weight), compute, layer, input, w, b, snapshot)
+
+
+def _by_us_or_torch(
+    input: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[Any, ...]
+) -> Tensor:
+    if is_ours(input, weight, bias):
+        return convolve(input, weight, bias, options)
+    return native.convolve(checked_layer(input, weight, bias, options), input, weight, bias)
 
 
 def conv1d(
@@ -83,15 +88,7 @@ def conv1d(
     Other devices, and dtypes other than float32 and float64, are passed on to PyTorch.
     """
     options = stride, padding, dilation, groups, padding_mode, None
-    if is_ours(input, weight, bias):
-        return convolve(input, weight, bias, options)
-    layer = _layer(input, weight, bias, options)
-    widths = layer.pad_widths(input.shape[-1])
-    if layer.mode != ZEROS:
-        input, widths = _padded(input, widths, layer.mode), (0, 0)
-    elif widths[0] != widths[1]:
-        input, widths = F.pad(input, widths), (0, 0)
-    return F.conv1d(input, weight, bias, layer.stride, widths[0], layer.dilation, layer.groups)
+    return _by_us_or_torch(input, weight, bias, options)
 
 
 def conv_transpose1d(
@@ -106,13 +103,4 @@ def conv_transpose1d(
 ) -> Tensor:
     """`autoconv.conv_transpose1d` for tensors, as `conv1d` is."""
     extra = integer("output_padding", output_padding, 0)
-    options = stride, padding, dilation, groups, "zeros", extra
-    if is_ours(input, weight, bias):
-        return convolve(input, weight, bias, options)
-    layer = _layer(input, weight, bias, options)
-    left, right = layer.pad_widths(0)
-    both = min(left, right)
-    y = F.conv_transpose1d(
-        input, weight, bias, layer.stride, both, layer.output_padding, layer.groups, layer.dilation
-    )
-    return y if left == right else y[..., left - both : y.shape[-1] - (right - both)]
+    return _by_us_or_torch(input, weight, bias, (stride, padding, dilation, groups, "zeros", extra))

@@ -5,6 +5,7 @@ methods. So its parameters and hooks stay where they are, and a subclass's own `
 first and reaches us through `super()`.
 """
 
+import warnings
 from functools import cache
 from types import FunctionType
 from typing import Any, TypeVar
@@ -14,8 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from ..dispatch import check_name
+from .captured import has_captured_convolution
 from .eligibility import is_ours
-from .functional import convolve
+from .functional import checked_layer, convolve
 from .snapshot import Snapshot
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -24,8 +27,17 @@ _Model = TypeVar("_Model", bound=nn.Module)
 _snapshots: WeakKeyDictionary[nn.Module, Snapshot] = WeakKeyDictionary()
 
 
+def _are_valid(*arguments: Any) -> bool:
+    try:
+        checked_layer(*arguments)
+    except ValueError:
+        return False
+    return True
+
+
 class _Switched:
     _original: type
+    _autoconv_strategy: Any = None  # unless the module has its own, which is saved with it
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _blank, (self._original,), self.__getstate__()
@@ -39,10 +51,13 @@ class _Switched:
         self, input: Tensor, weight: Tensor, bias: Tensor | None, options: tuple[Any, ...]
     ) -> Tensor | None:
         """None leaves the call to PyTorch, which may raise the error that callers already catch."""
+        if not is_ours(input, weight, bias):
+            return None
         try:
-            ours = is_ours(input, weight, bias)
-            return convolve(input, weight, bias, options, self._snapshot()) if ours else None
+            return convolve(input, weight, bias, options, self._autoconv_strategy, self._snapshot())
         except ValueError:
+            if _are_valid(input, weight, bias, options):  # so the fault is ours
+                raise
             return None
 
 
@@ -101,8 +116,39 @@ def _blank(original: type) -> Any:
     return object.__new__(_switched(original))
 
 
-def accelerate(model: _Model) -> _Model:
+def _switch(module: nn.Module) -> bool:
+    """False if its class refuses subclasses."""
+    original: Any = parametrize.type_before_parametrizations(module)
+    try:
+        switched = _switched(original)
+    except TypeError:
+        return False
+    if original is type(module):
+        module.__class__ = switched
+    else:  # PyTorch has given it a class of its own, and will restore that class's base
+        module.__class__ = type(type(module).__name__, (switched,), dict(vars(type(module))))
+    return True
+
+
+def _warn_of_leaving(names: list[str], reason: str) -> None:
+    if names:
+        listed = ", ".join(f"model.{name}" if name else "model" for name in names)
+        warnings.warn(f"The convolutions of {listed} stay with PyTorch: {reason}.", stacklevel=3)
+
+
+def accelerate(model: _Model, *, strategy: str | None = None) -> _Model:
     """Switch every ``nn.Conv1d`` and ``nn.ConvTranspose1d`` of `model` to autoconv, and return it.
+
+    Parameters
+    ----------
+    strategy : str, optional
+        Forced wherever it applies, in the gradients too, until the next `accelerate`.
+        "direct" applies everywhere, and is the plain sum.
+
+    Raises
+    ------
+    TypeError
+        If the model's only convolutions are in a scripted, traced or exported graph.
 
     Examples
     --------
@@ -112,16 +158,22 @@ def accelerate(model: _Model) -> _Model:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    for module in model.modules():
-        if isinstance(module, nn.Conv1d | nn.ConvTranspose1d) and not isinstance(module, _Switched):
-            original: Any = parametrize.type_before_parametrizations(module)
-            try:
-                switched = _switched(original)
-            except TypeError:  # a class that refuses subclasses stays with PyTorch
-                continue
-            if original is type(module):
-                module.__class__ = switched
-            else:  # PyTorch has given it a class of its own, and will restore that class's base
-                members = dict(vars(type(module)))
-                module.__class__ = type(type(module).__name__, (switched,), members)
+    if strategy is not None:
+        check_name(strategy)
+    modules = dict(model.named_modules())
+    layers = {n: m for n, m in modules.items() if isinstance(m, nn.Conv1d | nn.ConvTranspose1d)}
+    captured = [name for name, module in modules.items() if has_captured_convolution(module)]
+    if captured and not layers:
+        raise TypeError(
+            "model has its convolutions in a scripted, traced or exported graph, where they "
+            "cannot be switched; accelerate the module that the graph was made from"
+        )
+    _warn_of_leaving(captured, "they are in a scripted, traced or exported graph")
+    refused = []
+    for name, layer in layers.items():
+        if isinstance(layer, _Switched) or _switch(layer):
+            vars(layer)["_autoconv_strategy"] = strategy
+        else:
+            refused.append(name)
+    _warn_of_leaving(refused, "their classes refuse subclasses")
     return model
