@@ -83,7 +83,7 @@ class Caller(threading.local):
     """The memory that one calling thread's launches use: the team's words, then scratch."""
 
     def __init__(self) -> None:
-        self.openmp, self.limit = False, MOST_THREADS
+        self.limit = MOST_THREADS
         self.workspace = np.zeros(layouts.SLOT, np.int64)
         self.workspace[layouts.POOL] = pool.words.ctypes.data
 
@@ -96,13 +96,20 @@ class Caller(threading.local):
 
     def threads(self) -> int:
         """The most that this thread's launches may use."""
-        return min(self.limit, pool.threads)
+        limit = self.limit
+        return limit if limit < pool.threads else pool.threads  # quicker than `min`
 
-    def use_team(self, parallel: int = 0, threads: int = MOST_THREADS) -> None:
+    def use_team(self, parallel: int, threads: int) -> None:
         """Keep to `threads`, run by the `GOMP_parallel` at an address, or by the pool if 0."""
-        self.openmp, self.limit = bool(parallel), threads
-        self.workspace[layouts.OPENMP] = parallel
-        self.workspace[layouts.OPENMP_THREADS] = threads
+        self.limit, workspace = threads, self.workspace
+        workspace[layouts.OPENMP], workspace[layouts.OPENMP_THREADS] = parallel, threads
+
+    def leave_team(self) -> None:
+        self.limit, self.workspace[layouts.OPENMP] = MOST_THREADS, 0
+
+    @property
+    def openmp(self) -> bool:
+        return bool(self.workspace[layouts.OPENMP])
 
 
 caller = Caller()

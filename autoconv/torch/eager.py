@@ -42,7 +42,7 @@ def compute(
     planned = layer if layer.strategy is None else _forced_if_possible(layer, x.shape, x.dtype)
     call = call_for(planned, x.shape, x.dtype, x.flags.aligned, threads)
     if 0 < math.prod(call.shape) * x.itemsize < OUR_MEMORY_FROM:
-        result = input.new_empty(call.shape)
+        result = input.new_empty(size=call.shape)  # by keyword, it is parsed more quickly
         y = writable(result, call.shape, call.dtype)
     else:
         y = call.allocate()

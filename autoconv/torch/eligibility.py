@@ -36,7 +36,7 @@ def is_ours(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     if compiling:
         watched = torch.compiler.is_exporting()
     else:  # a dispatch mode would not see the call, and make_fx would record a constant
-        watched = torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
+        watched = torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() > 0
         watched = watched or _has_function_mode()
     return not (
         watched

@@ -29,4 +29,4 @@ def on_torch_threads(function: Callable[..., _Result], *arguments: Any) -> _Resu
     try:
         return function(caller.threads(), *arguments)
     finally:
-        caller.use_team()
+        caller.leave_team()
