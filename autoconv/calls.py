@@ -1,4 +1,4 @@
-"""A layer applied to one shape of input: its plan, and where its result goes."""
+"""A layer applied to one shape of input: its plan, and its result's shape and memory."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import dispatch
-from .arguments import Layer, Shape, as_array
-from .problem import INT64, Problem
+from .arguments import Layer, Shape
+from .problem import Problem
 from .reductions import scatter, transposed
 from .reductions.dtypes import working_dtype
-from .reductions.integers import may_overflow
 from .runtime.memory import allocator
 from .strategies.base import Plan
 
@@ -82,38 +81,3 @@ def call_for(layer: Layer, shape: Shape, dtype: np.dtype, aligned: bool, threads
 
     run = plan.run if len(shape) == 3 else run_unbatched
     return Call(plan, run, allocator(result_shape, p.dtype), result_shape, p.dtype)
-
-
-def _check_out(out: Any, call: Call) -> np.ndarray:
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
-    y = as_array("out", out)
-    if y.shape != call.shape:
-        raise ValueError(f"out has shape {y.shape}, but the result has shape {call.shape}")
-    if y.dtype.newbyteorder("=") != call.dtype:
-        raise TypeError(f"out has dtype {y.dtype}, but the result has dtype {call.dtype}")
-    if (
-        0 in y.strides
-        and y.size
-        and any(n > 1 and not s for n, s in zip(y.shape, y.strides, strict=True))
-    ):
-        raise ValueError("out is a broadcast view, whose elements share memory")
-    if not y.flags.writeable:
-        raise ValueError("out is read-only")
-    return y
-
-
-def run_into(
-    out: Any, call: Call, x: np.ndarray, packed: Any, weight: np.ndarray, bias: np.ndarray | None
-) -> np.ndarray:
-    """Run a call with `out=`, through a temporary array where writing at once is not safe."""
-    y = _check_out(out, call)
-    overlaps = any(np.may_share_memory(y, read) for read in (x, weight, bias) if read is not None)
-    may_fail = call.dtype == INT64 and may_overflow(x, weight, bias)
-    if overlaps or may_fail or y.dtype != call.dtype or not y.flags.aligned:
-        result = call.allocate()
-        call.run(x, packed, result)
-        y[...] = result
-    else:
-        call.run(x, packed, y)
-    return out

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arguments import Integer, Layer, Padding, arrays, as_array, describe, describe_transposed
-from .calls import call_for, run_into
+from .calls import call_for
+from .destination import run_into
 from .runtime.threads import pool
 
 

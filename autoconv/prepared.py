@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arguments import Integer, Layer, Padding, arrays, as_array, describe, describe_transposed
-from .calls import call_for, run_into
+from .calls import call_for
+from .destination import run_into
 from .problem import PADDING_MODES
 from .runtime.memory import aligned_empty
 from .runtime.threads import pool

@@ -1,7 +1,10 @@
 """Bad arguments are refused by name, before anything is written."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
 import autoconv
@@ -152,3 +155,41 @@ def test_output_too_large_for_memory(function, shape, options):
     w = np.ones((1024, 1, 1) if function is autoconv.conv1d else (1, 1024, 1), np.float32)
     with pytest.raises(MemoryError):
         function(np.broadcast_to(np.float32(1), shape), w, **options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_out_is_refused_exactly_if_its_elements_share_bytes(seed):
+    rng, verdicts = np.random.default_rng(seed), set()
+    for _ in range(300):
+        shape = tuple(rng.integers(1, 5, rng.integers(2, 4)))
+        strides = rng.integers(-14, 15, len(shape)) * rng.choice([2, 4, 4])  # some unaligned
+        memory = np.full(1000, 7, np.float32)
+        out = as_strided(memory[500:], shape, strides)
+        places = np.sort(strides @ np.indices(shape).reshape(len(shape), -1))
+        x = rng.integers(9, size=shape).astype(np.float32)
+        call = partial(autoconv.conv1d, x, np.full((shape[-2], 1, 1), 2, np.float32), out=out)
+        overlapping = bool((np.diff(places) < out.itemsize).any())
+        verdicts.add(overlapping)
+        if overlapping:
+            with pytest.raises(ValueError, match="out has elements that share memory"):
+                call(groups=shape[-2])
+            assert_array_equal(memory, 7)
+        else:
+            assert_array_equal(call(groups=shape[-2]), 2 * x)
+    assert verdicts == {False, True}
+
+
+@pytest.mark.parametrize("function", OUT_SHAPES)
+def test_sliding_windows_are_no_out(function):
+    memory = np.full(100, 7.0)
+    out = as_strided(memory, OUT_SHAPES[function], (32, 8, 8))
+    layer = PREPARERS[function](GOOD["weight"])
+    for call in partial(function, **GOOD), partial(layer, GOOD["input"]):
+        with pytest.raises(ValueError, match="out has elements that share memory"):
+            call(out=out)
+    assert_array_equal(memory, 7)
+
+
+def test_empty_out_has_nothing_to_share():
+    out = as_strided(np.empty(1), (0, 4, 8), (0, 0, 0))
+    assert autoconv.conv1d(GOOD["input"][:0], GOOD["weight"], out=out) is out

@@ -16,7 +16,7 @@ LAYERS = [
     {"__init__", "__main__", "cli", "signal", "torch"},
     {"tuning"},
     {"functional", "prepared", "stream", "layer", "gradients", "explanation"},
-    {"calls", "arguments"},
+    {"calls", "arguments", "destination"},
     {"dispatch"},
     {"table"},
     {"reductions"},
