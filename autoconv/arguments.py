@@ -10,6 +10,7 @@ import numpy as np
 
 from . import dispatch
 from .problem import INT64, PADDING_MODES, ZEROS, Problem, ceil_div
+from .runtime.subnormals import flushing, unflushed
 
 Integer = int | np.integer | tuple[int]
 Padding = int | np.integer | str | tuple[int, ...]
@@ -25,7 +26,7 @@ def as_array(name: str, value: Any) -> np.ndarray:
     if isinstance(value, masked) or _holds(value, masked):
         raise TypeError(f"{name} is a masked array, whose mask would be lost; use {name}.filled()")
     try:
-        return np.asarray(value)
+        return unflushed(np.asarray, value) if flushing() else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
 

@@ -8,12 +8,15 @@ from numpy.typing import ArrayLike
 from .arguments import Integer, Layer, Padding, arrays, as_array, describe, describe_transposed
 from .calls import call_for
 from .destination import run_into
+from .runtime.subnormals import flushing, unflushed
 from .runtime.threads import pool
 
 
 def apply(
     layer: Layer, input: Any, weight: np.ndarray, bias: np.ndarray | None, out: Any
 ) -> np.ndarray:
+    if flushing():
+        return unflushed(apply, layer, input, weight, bias, out)
     x = input if type(input) is np.ndarray else as_array("input", input)
     call = call_for(layer, x.shape, x.dtype, x.flags.aligned, pool.threads)
     if out is not None:

@@ -11,6 +11,7 @@ from .calls import call_for
 from .destination import run_into
 from .problem import PADDING_MODES
 from .runtime.memory import aligned_empty
+from .runtime.subnormals import flushing, unflushed
 from .runtime.threads import pool
 from .strategies.base import Weights
 from .stream import Stream
@@ -31,6 +32,8 @@ class Prepared:
 
     def __call__(self, input: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
         """Apply the layer to an input of any batch size and length."""
+        if flushing():
+            return unflushed(self, input, out)
         x, weights = input if type(input) is np.ndarray else as_array("input", input), self._weights
         call = call_for(self._layer, x.shape, x.dtype, x.flags.aligned, pool.threads)
         if out is not None:

@@ -102,6 +102,15 @@ def swap_float_mode(mode: Int) -> Int:
     return Int(builder.zext(old, I64))
 
 
+@kernel
+def call_in_default_mode(caller: int, function: int, arguments: int) -> int:
+    """Call a Python function, through the C function at `caller`."""
+    mode = swap_float_mode(DEFAULT_FLOAT_MODE)
+    result = invoke(caller, function, arguments)
+    swap_float_mode(mode)
+    return result
+
+
 @inline
 def as_launch(address: Int) -> Launch:
     return recast(address)  # type: ignore[return-value]
