@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import machine
 from .problem import Problem
+from .reductions import native_integers
 from .reductions.complex import Complex
 from .reductions.dtypes import Lowered, working_dtype
 from .reductions.integers import Integers
@@ -110,5 +111,8 @@ def plan(p: Problem, settings: Settings, input_is_native: bool = True) -> Plan:
     """`input_is_native` says that the input is aligned and has exactly the problem's dtype."""
     if input_is_native and p.dtype == working_dtype(p.dtype):
         return _plan_floats(settings, p)
+    planner = partial(_plan_floats, settings)
+    if p.dtype.kind == "i" and settings.strategy is None and native_integers.is_worthwhile(p):
+        return native_integers.NativeIntegers(p, planner, settings.threads)
     lowering = {"c": Complex, "i": Integers}.get(p.dtype.kind, Lowered)
-    return lowering(p, partial(_plan_floats, settings))
+    return lowering(p, planner)

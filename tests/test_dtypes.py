@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import MODES, Case, make
 
 import autoconv
+from autoconv.runtime import arrays
 
 SHAPE = (2, 4, 6, 70, 5)
 INTEGERS = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -196,3 +197,29 @@ def test_gradients_promote_from_the_arrays_themselves():
     x, w = np.int16([[1, 2, 3]]), np.int16([[[1, 10]]])
     gradients = autoconv.conv1d_backward(np.complex64([[1, 1j]]), x, w)
     assert {gradient.dtype for gradient in gradients} == {np.dtype(np.complex64)}
+
+
+def test_floats_round_to_integers_of_any_size(rng):
+    sizes = np.ldexp(rng.uniform(-1, 1, (63, 64)), np.arange(63)[:, None]).ravel()
+    edges = np.ldexp(1.0, np.arange(54))[:, None] + [-1, -0.5, -0.25, 0, 0.5]
+    floats = np.concatenate([sizes, edges.ravel(), -edges.ravel()])
+    rounded = np.empty(floats.shape, np.int64)
+    arrays.copy(rounded, floats)
+    assert rounded.tolist() == [round(value) for value in floats.tolist()]
+
+
+@pytest.mark.parametrize("strategy", [None, "direct", "broadcast"])
+@pytest.mark.parametrize(
+    ("x", "w", "options", "wanted"),
+    [
+        ([2**62], [4, 1], {"padding": (1, 0)}, [2**62]),
+        ([2**62], [4, 1, -4], {"padding": 1, "stride": 2}, [2**62]),
+        ([2**62, 1], [4, 1], {"padding": (1, 0), "stride": 2}, [2**62, 4, 1]),
+        ([1, -(2**62)], [1, 2, 9], {"padding": (0, 1), "stride": 3}, [1, 2, 9, -(2**62), -(2**63)]),
+    ],
+)
+def test_overflow_in_a_cropped_output_is_no_error(x, w, options, wanted, strategy):
+    options = options | {"strategy": strategy}
+    assert autoconv.conv_transpose1d([x], [[w]], **options).tolist() == [wanted]
+    with pytest.raises(OverflowError, match="int64"):
+        autoconv.conv_transpose1d([x], [[w]], **options | {"padding": 0})

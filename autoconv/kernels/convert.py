@@ -13,6 +13,7 @@ from .layouts import ConvertJob, Operands, Reals
 from .vectors import Int, Pointer, Vec, target
 
 ROUNDER = 1.5 * 2**52  # added to a float64 under 2**51, it leaves the nearest integer in the bits
+LOW_BITS = 32  # larger numbers are rounded in two parts, of which the lower has this many
 
 
 def _vector_type(dtype: np.dtype) -> Any:
@@ -21,12 +22,22 @@ def _vector_type(dtype: np.dtype) -> Any:
     return ir.VectorType(element, target.lanes)
 
 
+def _rounded(number: Vec) -> Any:
+    """The nearest int64. Before AVX-512, x86 has no vector instruction for it."""
+    builder, kind = target.builder, _vector_type(np.dtype(np.int64))
+    fine, coarse = Vec.constant(ROUNDER), Vec.constant(ROUNDER * 2**LOW_BITS)
+    high = number + coarse
+    low = number - (high - coarse) + fine
+    high_bits, low_bits, fine_bits = (builder.bitcast(v.value, kind) for v in (high, low, fine))
+    # The shift also drops the bits of `coarse`.
+    upper = builder.shl(high_bits, ir.Constant(kind, [LOW_BITS] * target.lanes))
+    return builder.add(upper, builder.sub(low_bits, fine_bits))
+
+
 def _converted(value: Any, source: np.dtype, to: np.dtype) -> Any:
     builder, kind = target.builder, _vector_type(to)
     if to.kind == "i":
-        rounder = Vec.constant(ROUNDER).value
-        shifted = builder.fadd(value, rounder)
-        return builder.sub(builder.bitcast(shifted, kind), builder.bitcast(rounder, kind))
+        return _rounded(Vec(value))
     if source.kind == "i":
         return builder.sitofp(value, kind)
     return (builder.fpext if to.itemsize > source.itemsize else builder.fptrunc)(value, kind)

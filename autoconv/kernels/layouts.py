@@ -205,3 +205,18 @@ class FftJob(NamedTuple):
     ranges_at: int
     spectra_at: int
     sums_at: int
+
+
+INTEGER_VECTORS = 4  # of outputs that the integer kernel sums at a time
+
+
+class IntegersJob(NamedTuple):
+    rows: int  # a task
+    width: int
+    phases: int  # lines for each input channel
+    overhang: int  # samples in a line beyond its outputs
+    line_step: int
+    offsets: Ints  # of the terms in the lines
+    floats_at: int  # the lines again, as floats
+    sums_at: int
+    unsigned: int  # whether the input is

@@ -48,9 +48,18 @@ class Lowered(Plan):
                 if p.stores_plainly:
                     self.convolve(child, window, packed, y[items, :, start : start + count])
                 else:
-                    results = empty((len(window), p.groups * p.c_out, count), p.dtype)
-                    self.convolve(child, window, packed, results)
-                    store(p, y[items], start, results)
+                    self.convolve_and_store(child, window, packed, y[items], start)
+
+    def empty_results(self, child: Problem, x: np.ndarray) -> np.ndarray:
+        return empty((len(x), child.groups * child.c_out, child.outputs), self.problem.dtype)
+
+    def convolve_and_store(
+        self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray, start: int
+    ) -> None:
+        """Put the block of outputs from `start` where the problem's index map says."""
+        results = self.empty_results(child, x)
+        self.convolve(child, x, packed, results)
+        store(self.problem, y, start, results)
 
     def solve(
         self, child: Problem, x: np.ndarray, weights: Weights, y: np.ndarray | None = None

@@ -1,19 +1,25 @@
 """Exact integer sums through float64.
 
-Accuracy rule 1 keeps every strategy's error under a half while peak * sum|w| + |bias| is below
-2**41, so rounding gives the exact sum. Larger numbers are cut into digits for which that holds.
+Rounding gives the exact sum with every strategy while peak * sum|w| and |bias| are both below
+2**EXACT_BITS. Larger numbers are cut into digits for which that holds.
+
+A sum that is not itself returned need not fit in int64. For those, `y` may hold Python's integers.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..lazy import cached_property
 from ..problem import INT64, Problem
+from ..runtime.arrays import empty
 from ..strategies.base import Weights
+from ..strategies.blockwise import store
 from .dtypes import Lowered
 
-EXACT_BITS = 40
+EXACT_BITS = 40  # accuracy rule 1 then keeps the error under a half
 
 
 def _peak(values: np.ndarray | None) -> int:
@@ -28,47 +34,76 @@ def overflow() -> OverflowError:
     return OverflowError("a sum of input times weight does not fit in int64; pass floats instead")
 
 
+def fits(values: np.ndarray) -> bool:
+    """Whether assigning these integers to int64 would not wrap them round."""
+    return values.dtype.kind != "u" or values.itemsize < INT64.itemsize or _peak(values) < 2**63
+
+
 def check_fits(values: np.ndarray | None, dtype: np.dtype) -> None:
-    """For values that are about to be assigned to `dtype`, which would wrap them round."""
-    if (
-        dtype == INT64
-        and values is not None
-        and values.dtype.kind == "u"
-        and _peak(values) >= 2**63
-    ):
+    """For values that are about to be assigned to `dtype`."""
+    if dtype == INT64 and values is not None and not fits(values):
         raise overflow()
+
+
+def partial_sums(
+    run: Callable[[np.ndarray, Any, np.ndarray], None], x: np.ndarray, packed: Any, y: np.ndarray
+) -> np.ndarray:
+    """`y` as `run` fills it; or if int64 is too narrow, an array of Python's integers."""
+    try:
+        run(x, packed, y)
+    except OverflowError:
+        y = np.empty(y.shape, object)
+        run(x, packed, y)
+    return y
 
 
 def exact_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """`a + b`, which for int64 raises instead of wrapping round."""
+    """`a + b`, in Python's integers if int64 would wrap round."""
     total = a + b
     if total.dtype == INT64 and ((a ^ total) & (b ^ total) < 0).any():
-        raise overflow()
+        return a.astype(object) + b
     return total
+
+
+def narrowed(sums: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Finished sums in the result's dtype, or OverflowError."""
+    try:
+        return sums.astype(dtype, copy=False)
+    except OverflowError:
+        raise overflow() from None
 
 
 def _digits(values: np.ndarray, bits: int) -> list[np.ndarray]:
     """Digits in base 2**bits, lowest first. Only the highest has a sign."""
-    values = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64)
+    values = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64, copy=False)
     shifts = range(0, max(1, _peak(values).bit_length()), bits)
     digits = [*((values >> shift) & (2**bits - 1) for shift in shifts[:-1]), values >> shifts[-1]]
-    return [digit.astype(np.int64) for digit in digits]
+    return [digit.view(np.int64) for digit in digits]
 
 
-def _from_digits(columns: list[Any], bits: int) -> np.ndarray:
+def _from_digits(columns: list[Any], bits: int, dtype: np.dtype = INT64) -> np.ndarray:
     """The sum of columns[i] * 2**(i * bits), or OverflowError."""
     for i in range(len(columns) - 1):
         columns[i + 1] = columns[i + 1] + (columns[i] >> bits)
         columns[i] = columns[i] & (2**bits - 1)
-    total = columns.pop()
+    total = columns.pop().astype(dtype, copy=False)
     for digit in reversed(columns):
-        if (total << bits >> bits != total).any():
+        shifted = total << bits
+        if (shifted >> bits != total).any():
             raise overflow()
-        total = (total << bits) + digit
+        total = shifted + digit
     return total
 
 
-class _IntegerWeights(Weights):
+class IntegerWeights(Weights):
+    """`are_native` says that both arrays are contiguous int64."""
+
+    def __init__(
+        self, weight: np.ndarray, bias: np.ndarray | None, are_native: bool = False
+    ) -> None:
+        Weights.__init__(self, weight, bias)
+        self.are_native = are_native
+
     @cached_property
     def rough_reach(self) -> int:
         """At least `reach`, and quicker to find."""
@@ -78,30 +113,49 @@ class _IntegerWeights(Weights):
     def reach(self) -> float:
         return np.abs(self.weight, dtype=np.float64).sum(axis=(1, 2)).max()
 
-    @property
-    def digit_bits(self) -> int:
-        return (EXACT_BITS - self.weight[0].size.bit_length()) // 2
-
     @cached_property
-    def digits(self) -> list[Weights]:
-        return [Weights(digit, None) for digit in _digits(self.weight, self.digit_bits)]
+    def digits(self) -> tuple[list[Weights], int]:
+        """With the bits of a digit. Small weights stay whole, and leave the input longer digits."""
+        shared = (EXACT_BITS - self.weight[0].size.bit_length()) // 2
+        spare = EXACT_BITS - int(self.reach).bit_length()
+        if spare >= shared:
+            return [Weights(self.weight, None)], spare
+        return [Weights(digit, None) for digit in _digits(self.weight, shared)], shared
 
 
 class Integers(Lowered):
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
-        return _IntegerWeights(weight, bias)
+        return IntegerWeights(weight, bias)
 
     def convolve(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        bias, bits, peak, limit = packed.bias, packed.digit_bits, _peak(x), 2**EXACT_BITS
+        peak, limit = _peak(x), 2**EXACT_BITS
         small = peak * packed.rough_reach < limit or peak * packed.reach < limit
-        if small and _peak(bias) < limit:
-            return super().convolve(child, x, packed, y)
+        if small and _peak(packed.bias) < limit and y.dtype == INT64:
+            super().convolve(child, x, packed, y)
+        else:
+            self.convolve_large(child, x, packed, y)
+
+    def convolve_large(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        bias, (weight_digits, bits) = packed.bias, packed.digits
         columns: dict[int, Any] = (
             {} if bias is None else dict(enumerate(_digits(bias[:, None], bits)))
         )
-        sums = np.empty(y.shape, INT64)
         for i, digit in enumerate(_digits(x, bits)):
-            for j, weights in enumerate(packed.digits):
+            for j, weights in enumerate(weight_digits):
+                sums = empty(y.shape, INT64)
                 super().convolve(child, digit, weights, sums)
-                columns[i + j] = columns.get(i + j, 0) + sums
-        y[...] = _from_digits([columns[i] for i in range(len(columns))], bits)
+                if i + j in columns:
+                    sums += columns[i + j]
+                columns[i + j] = sums
+        y[...] = _from_digits([columns[i] for i in range(len(columns))], bits, y.dtype)
+
+    def convolve_and_store(
+        self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray, start: int
+    ) -> None:
+        """Results that the index map drops need not fit."""
+        results = self.empty_results(child, x)
+        results = partial_sums(partial(self.convolve, child), x, packed, results)
+        try:
+            store(self.problem, y, start, results)
+        except OverflowError:
+            raise overflow() from None

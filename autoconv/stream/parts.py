@@ -4,6 +4,7 @@ A part that only reads older samples can work that far ahead, so it runs rarely,
 enough for a transform.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
@@ -12,6 +13,7 @@ import numpy as np
 from ..arguments import Layer, variant
 from ..calls import call_for
 from ..problem import ZEROS, ceil_div
+from ..reductions.integers import partial_sums
 from ..runtime.threads import pool
 from ..strategies.base import Weights
 from .history import History
@@ -48,9 +50,7 @@ class Part:
             last = first + (stop - start - 1) * layer.stride + self.span
         x = history.window(first, last)
         call = call_for(layer, x.shape, x.dtype, True, pool.threads)
-        y = call.allocate()
-        call.run(x, self.weights.packed_for(call.plan), y)
-        return y
+        return partial_sums(call.run, x, self.weights.packed_for(call.plan), call.allocate())
 
     def take(self, history: History, start: int, stop: int, final: bool) -> np.ndarray:
         """Outputs `start` to `stop`, working ahead by whole blocks unless the signal has ended."""
@@ -58,8 +58,12 @@ class Part:
         if self.done < stop:
             end = stop if final else stop + (self.done - stop) % self.lead
             fresh = self.compute(history, self.done, end)
-            self.ahead = fresh if self.ahead is None else np.concatenate([self.ahead, fresh], -1)
-            self.done = end
+            if self.ahead is not None:
+                if self.ahead.dtype == object:  # Python's integers are slow, so do not pass them on
+                    with suppress(OverflowError):
+                        self.ahead = self.ahead.astype(fresh.dtype)
+                fresh = np.concatenate([self.ahead, fresh], -1)
+            self.ahead, self.done = fresh, end
         assert self.ahead is not None
         taken, self.ahead = self.ahead[..., : stop - start], self.ahead[..., stop - start :]
         return taken

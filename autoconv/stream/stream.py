@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from ..arguments import Layer, as_array, checked_dtype, result_dtype
 from ..problem import CIRCULAR, FLOAT32, INT64, REFLECT
-from ..reductions.integers import check_fits, exact_sum
+from ..reductions.integers import check_fits, exact_sum, narrowed
+from ..runtime.subnormals import flushing, keeps_subnormals, unflushed
 from ..runtime.threads import pool
 from ..strategies.base import Weights
 from ..strategies.blockwise import padded_window
@@ -31,6 +32,7 @@ class Stream:
     (array([[3, 6]]), array([[9]]), array([[7]]))
     """
 
+    @keeps_subnormals
     def __init__(self, layer: Layer, weights: Weights) -> None:
         if layer.mode == CIRCULAR and any(layer.pad_widths(1)):
             raise ValueError("padding_mode 'circular' cannot be streamed: it starts with the end")
@@ -115,15 +117,19 @@ class Stream:
             with np.errstate(all="ignore"):
                 for part in self._parts[1:]:
                     y = exact_sum(y, part.take(history, start, stop, final))
-                y = y.astype(self._dtype, copy=False)
-        self._position = stop
-        return y
+        self._position = stop  # first, so that the stream can go on after an OverflowError
+        if y.dtype == self._dtype:
+            return y
+        with np.errstate(all="ignore"):
+            return narrowed(y, self._dtype)
 
     def _nothing(self) -> np.ndarray:
         return np.empty((*self._rows[:-1], self._layer.channels[1], 0), self._dtype)
 
     def __call__(self, chunk: ArrayLike) -> np.ndarray:
         """Take the next samples, (N, C_in, n) or (C_in, n), and return all outputs now complete."""
+        if flushing():
+            return unflushed(self, chunk)
         x = chunk if type(chunk) is np.ndarray else as_array("chunk", chunk)
         steady, shape = self._steady, x.shape
         if steady and (shape, x.dtype, pool.threads) == steady.conditions:
@@ -166,6 +172,7 @@ class Stream:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_steady": None}  # copies of its views would share no memory
 
+    @keeps_subnormals
     def flush(self) -> np.ndarray:
         """End the signal and return its last outputs. The stream can then take a new signal."""
         history, layer = self._history, self._layer

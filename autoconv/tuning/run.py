@@ -32,9 +32,11 @@ CALLS_UNCHECKED, UNCHECKED_NS_A_BYTE = 12, 1
 
 def compile_everything() -> Iterator[None]:
     """Load or compile every kernel, by planning problems that need them, one for each step."""
-    for name in ("launch.run_together", "launch.serve"):
+    for name in ("launch.run_together", "launch.serve", "launch.call_in_default_mode"):
         linker.address(name, 4)
         yield
+    linker.address("integers.task", 8)
+    yield
     copies: list[tuple[Any, Any]] = [*arrays.CONVERSIONS, (FLOAT32, FLOAT32), (FLOAT64, FLOAT64)]
     for source, to in copies:
         arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))
