@@ -1,15 +1,16 @@
-"""The plain sum of 64-bit integers, twice over.
+"""The plain sum of 64-bit integers.
 
-In integers that wrap round, the sum is exact if it fits at all. In floats it is near enough to show
-that it does. Integers travel through `lines` as the bits of floats.
+In integers that wrap round, a sum is exact if it fits at all. Where the numbers' sizes leave that
+in doubt, a second sum in floats shows it. Integers travel through `lines` as the bits of floats.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
 
 from ..problem import Problem
-from .language import as_ints, ceil_div, greater, inline, kernel, lanes, lesser, real, step
+from .language import as_ints, ceil_div, inline, kernel, lanes, lesser, real, step
 from .layouts import INTEGER_VECTORS, IntegersJob, Operands, Reals
 from .lines import read, write
 from .vectors import I64, Int, Pointer, Variable, Vec, either, repeat, target
@@ -23,11 +24,6 @@ def _integers(bits: Vec) -> Any:
     return target.builder.bitcast(bits.value, ir.VectorType(I64, target.lanes))
 
 
-def _spread(number: Int) -> tuple[Any, Vec]:
-    """A number in every lane, as an integer and as a float."""
-    return Vec(number.value).spread().value, real(number).spread()
-
-
 def _first_lanes(vector: Vec, count: Int) -> Vec:
     """With zeros in the other lanes."""
     order = ir.Constant(ir.VectorType(I64, target.lanes), list(range(target.lanes)))
@@ -36,44 +32,79 @@ def _first_lanes(vector: Vec, count: Int) -> Vec:
 
 
 @inline
-def as_floats(floats: Pointer, line: Pointer, count: Int, unsigned: Int) -> Vec:
-    """Convert a line, and return its peak."""
-    peak = Variable(Vec.constant(0))
-    for is_unsigned in either(unsigned > 0):
-        convert = target.builder.uitofp if is_unsigned else target.builder.sitofp
-        for i in repeat(0, count, target.lanes):
-            samples = Vec(convert(_integers((line + i).load()), target.vector))
-            (floats + i).store(samples)
-            peak.set(peak.get().peak(abs(samples)))
-    return peak.get().fold(Vec.peak)
+def rough_peak(line: Pointer, count: Int, unsigned: Int) -> Vec:
+    """From the bits that any sample's size has: at least the peak, and at most twice it."""
+    builder, kind = target.builder, ir.VectorType(I64, target.lanes)
+    signs = Vec((unsigned > 0).choose(0, -1).value).spread().value
+    seen = Variable(Vec(kind(None)))
+    for i in repeat(0, count, target.lanes):
+        samples = _integers((line + i).load())
+        negative = builder.sext(builder.icmp_signed("<", samples, kind(None)), kind)
+        sizes = builder.xor(samples, builder.and_(negative, signs))  # one short, if negative
+        seen.set(Vec(builder.or_(seen.get().value, sizes)))
+    bits = seen.get().fold(lambda a, b: Vec(builder.or_(a.value, b.value)))
+    return Vec(builder.uitofp(bits.value, target.real)) + Vec(target.real(1))
 
 
 @inline
-def sum_row(
-    sums: Pointer,
+def as_floats(floats: Pointer, line: Pointer, count: Int, unsigned: Int) -> None:
+    for is_unsigned in either(unsigned > 0):
+        convert = target.builder.uitofp if is_unsigned else target.builder.sitofp
+        for i in repeat(0, count, target.lanes):
+            (floats + i).store(Vec(convert(_integers((line + i).load()), target.vector)))
+
+
+def _sums(
     lines: Pointer,
-    floats: Pointer,
     offsets: Pointer,
     weights: Pointer,
     terms: Int,
     bias: Int,
     count: Int,
-) -> Vec:
-    """Store the wrapped sums of `count` outputs, and return the peak of their float sums."""
-    builder, peak = target.builder, Variable(Vec.constant(0))
-    exact_bias, rough_bias = _spread(bias)
+    in_floats: bool,
+) -> Iterator[tuple[Int, Vec]]:
+    """The place and the sums of each vector of outputs."""
+    builder = target.builder
+
+    def spread(number: Int) -> Vec:
+        return (real(number) if in_floats else Vec(number.value)).spread()
+
     for first in repeat(0, count, INTEGER_VECTORS * target.lanes):
-        places = [first + vector * target.lanes for vector in range(INTEGER_VECTORS)]
-        tile = [(place, Variable(Vec(exact_bias)), Variable(rough_bias)) for place in places]
+        tile = [(first + i * target.lanes, Variable(spread(bias))) for i in range(INTEGER_VECTORS)]
         for term in repeat(0, terms):
-            (exact_weight, rough_weight), offset = _spread(weights[term]), offsets[term]
-            for place, exact, rough in tile:
-                product = builder.mul(_integers((lines + offset + place).load()), exact_weight)
-                exact.set(Vec(builder.add(exact.get().value, product)))
-                rough.add((floats + offset + place).load() * rough_weight)
-        for place, exact, rough in tile:
-            (sums + place).store(exact.get())
-            peak.set(peak.get().peak(abs(_first_lanes(rough.get(), count - place))))
+            weight, line = spread(weights[term]), lines + offsets[term]
+            for place, total in tile:
+                samples = (line + place).load()
+                if in_floats:
+                    total.add(samples * weight)
+                else:
+                    product = builder.mul(_integers(samples), weight.value)
+                    total.set(Vec(builder.add(total.get().value, product)))
+        for place, total in tile:
+            yield place, total.get()
+
+
+@inline
+def wrapped_sums(
+    sums: Pointer,
+    lines: Pointer,
+    offsets: Pointer,
+    weights: Pointer,
+    terms: Int,
+    bias: Int,
+    count: Int,
+) -> None:
+    for place, vector in _sums(lines, offsets, weights, terms, bias, count, in_floats=False):
+        (sums + place).store(vector)
+
+
+@inline
+def largest_sum(
+    floats: Pointer, offsets: Pointer, weights: Pointer, terms: Int, bias: Int, count: Int
+) -> Vec:
+    peak = Variable(Vec.constant(0))
+    for place, vector in _sums(floats, offsets, weights, terms, bias, count, in_floats=True):
+        peak.set(peak.get().peak(abs(_first_lanes(vector, count - place))))
     return peak.get().fold(Vec.peak)
 
 
@@ -94,22 +125,29 @@ def task(
     channels = p.c_in, job.phases * job.line_step, group * p.c_in
     phases = job.phases, job.line_step, p.dilation
     read(p, a.x, item, scratch, channels, phases, (samples, start * p.stride, p.stride))
-    peak = real(0)
-    for line in range(p.c_in * job.phases):
-        at = line * job.line_step
-        line_peak = as_floats(floats + at, scratch + at, samples, job.unsigned)
+    lines, peak = p.c_in * job.phases, real(0)
+    for line in range(lines):
+        line_peak = rough_peak(scratch + line * job.line_step, samples, job.unsigned)
         peak = line_peak if line_peak > peak else peak
 
-    doubtful = 0
+    have_floats = False
     for row in range(first_row, lesser(first_row + job.rows, p.c_out)):
         channel = group * p.c_out + row
         weights = as_ints(a.w.data) + channel * terms
         bias = as_ints(a.bias.data)[channel * step(a.bias, 0)]
-        largest = sum_row(sums, scratch, floats, job.offsets, weights, terms, bias, count)
-        write(p, a.y, item, sums, (1, 0, channel), (1, 0, 0), (count, start, 1))
         reach = real(0)
         for term in range(terms):
             reach += abs(real(weights[term]))
-        error = real(terms + OTHER_ROUNDINGS) * EPSILON * (peak * reach + abs(real(bias)))
-        doubtful = greater(doubtful, largest + error >= INT64_END)
-    return doubtful
+        bound = peak * reach + abs(real(bias))
+        limit = INT64_END - real(terms + OTHER_ROUNDINGS) * EPSILON * bound
+        if bound >= limit:
+            if not have_floats:
+                for line in range(lines):
+                    at = line * job.line_step
+                    as_floats(floats + at, scratch + at, samples, job.unsigned)
+                have_floats = True
+            if largest_sum(floats, job.offsets, weights, terms, bias, count) >= limit:
+                return 1
+        wrapped_sums(sums, scratch, job.offsets, weights, terms, bias, count)
+        write(p, a.y, item, sums, (1, 0, channel), (1, 0, 0), (count, start, 1))
+    return 0

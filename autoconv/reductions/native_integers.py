@@ -10,13 +10,13 @@ from .. import machine
 from ..kernels.layouts import INTEGER_VECTORS, IntegersJob
 from ..problem import FLOAT64, INT64, Problem, ceil_div, round_up, split
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
-from ..strategies.blockwise import BLOCK_ELEMENTS
 from . import Planner
 from .integers import Integers, IntegerWeights, fits
 
 UINT64 = np.dtype(np.uint64)
 LINE_SAMPLES = 1024  # of all a task's lines, where the layer allows: they then stay in cache
-CYCLES_A_VECTOR, CYCLES_AN_OUTPUT = 2.0, 2.0
+FEW_SAMPLES = 1 << 14
+CYCLES_A_VECTOR, CYCLES_AN_OUTPUT = 1.5, 1.5
 # What the other ways cost, in vector steps of the kernel: for a call, and for each result.
 THROUGH_FLOATS, THROUGH_DIGITS = (30_000, 1), (150_000, 20)
 _NO_BIAS = np.broadcast_to(np.zeros(1, INT64), 2**31)
@@ -97,8 +97,8 @@ class NativeIntegers(Integers):
         return not launch(x, y, packed.weight, _NO_BIAS if packed.bias is None else packed.bias)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        # Unless the kernel can read the input where it lies, a large one goes in blocks.
-        at_once = x.size <= BLOCK_ELEMENTS or (x.dtype in (INT64, UINT64) and x.flags.aligned)
+        # Many narrow integers go in blocks, and are converted to floats sooner than to int64.
+        at_once = x.size <= FEW_SAMPLES or (x.dtype in (INT64, UINT64) and x.flags.aligned)
         if not (self.beats_floats and at_once and self._summed(self.problem, x, packed, y)):
             super().run(x, packed, y)
 
