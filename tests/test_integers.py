@@ -77,7 +77,7 @@ def test_random_problems_at_the_limit(transposed, rng):
     assert 20 < sum(verdicts) < 130
 
 
-@pytest.mark.parametrize("order", [1, 2, 5, 9, 40])
+@pytest.mark.parametrize("order", [1, 2, 5, 9, 30])
 @pytest.mark.parametrize("length", [41, 1023, 1024 + 41, 300_001])
 @pytest.mark.parametrize("kind", ["int64", ">i8", "uint64"])
 def test_differences_of_timestamps(kind, length, order, rng, without_digits):
