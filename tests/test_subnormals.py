@@ -128,8 +128,7 @@ def test_signal(kinds, function):
 
 
 def test_torch_tensors():
-    """So few samples that the products are scattered by NumPy."""
-    x, w = torch.from_numpy(np.full((1, 64, 2), TINY)), torch.ones(64, 64, 8)
+    x, w = torch.from_numpy(np.full((1, 64, 2), TINY / 100)), torch.ones(64, 64, 8)
     check_unchanged(lambda: autoconv.torch.conv_transpose1d(x, w, stride=2).numpy())
 
 
