@@ -149,6 +149,7 @@ def judge(
     """Fill in a block's verdict, note the lines that it needs, and return its action."""
     verdict[ACTION] = choose_action(job, a, block, verdict, scratch)
     needed = as_bytes(a.needed.data)
-    for k in range(verdict[FIRST_PIECE], verdict[END_PIECE] if verdict[ACTION] > CLEAR else 0):
-        needed[block - k + job.lead] = needed[job.windows + k] = 1
+    if verdict[ACTION] > CLEAR:
+        for k in range(verdict[FIRST_PIECE], verdict[END_PIECE]):
+            needed[block - k + job.lead] = needed[job.windows + k] = 1
     return verdict[ACTION]
