@@ -8,12 +8,17 @@ import numpy as np
 
 from . import dispatch
 from .arguments import Layer, Shape, as_array
-from .problem import INT64, Problem
-from .reductions import scatter, transposed
+from .problem import FLOAT32, FLOAT64, INT64, Problem
+from .reductions import Planner, scatter, transposed
 from .reductions.dtypes import working_dtype
 from .reductions.integers import may_overflow
 from .runtime.memory import allocator
 from .strategies.base import Plan
+from .table.prediction import NANOSECONDS_A_CYCLE
+
+# Past both of these, phases repay rearranging the weights and multiply little padding.
+SHORT_INPUT = 256  # samples
+SPANS_OF_A_LONG_INPUT = 8
 
 
 class Nothing(Plan):
@@ -34,15 +39,39 @@ class Call(NamedTuple):
     dtype: np.dtype
 
 
-def scatters(layer: Layer, p: Problem) -> bool:
-    free_choice = not layer.prepared and layer.strategy is None
-    return layer.transposed and free_choice and scatter.is_cheaper(p)
+def _expected_cycles(prepared: bool, p: Problem) -> float:
+    """On one thread, so that a call is reduced to the same problem on any number of them."""
+    p = p._replace(dtype=FLOAT32 if working_dtype(p.dtype) == FLOAT32 else FLOAT64)
+    chosen = dispatch.choose(p, dispatch.Settings(1, prepared))
+    times = dispatch.predictor().nanoseconds(p, 1, prepared, [chosen], True)
+    return times[chosen.name] / NANOSECONDS_A_CYCLE
+
+
+def scattering(layer: Layer, p: Problem, threads: int = 1) -> scatter.Scatter | None:
+    """The quicker way to scatter, if it is expected to beat phases.
+
+    A forced strategy always gets phases, and so do integers, whose cropped sums may overflow.
+    """
+    if not layer.transposed or layer.strategy is not None or p.dtype == INT64 or p.batch == 0:
+        return None
+    if p.length > SHORT_INPUT and p.length * p.stride > SPANS_OF_A_LONG_INPUT * p.span:
+        return None
+    planner, cycles_of = _one_shot_planner(layer, threads), partial(_expected_cycles, False)
+    ways = scatter.AlongTaps(p, planner, threads), scatter.AlongTime(p, planner, threads)
+    cycles = {way: way.cycles(cycles_of) for way in ways}
+    quicker = min(cycles, key=cycles.__getitem__)
+    by_phases = transposed.cycles(p, partial(_expected_cycles, layer.prepared), layer.prepared)
+    return quicker if cycles[quicker] < by_phases else None
+
+
+def _one_shot_planner(layer: Layer, threads: int) -> Planner:
+    return partial(dispatch.plan, settings=dispatch.Settings(threads, False, layer.strategy))
 
 
 def deciding_problem(layer: Layer, p: Problem) -> Problem:
     """The problem of real floats that does most of a call's work."""
-    if scatters(layer, p):
-        p = scatter.child(p, p.length)
+    if way := scattering(layer, p):
+        p = way.child
     elif layer.transposed:
         p = transposed.main_child(p)
     return p._replace(batch=max(p.batch, 1), dtype=working_dtype(p.dtype))
@@ -72,8 +101,9 @@ def call_for(layer: Layer, shape: Shape, dtype: np.dtype, aligned: bool, threads
     if p.batch == 0:
         plan = Nothing()
     elif layer.transposed:
-        plain_planner = partial(dispatch.plan, settings=settings._replace(prepared=False))
-        plan = transposed.Transposed(p, planner, plain_planner, scatters(layer, p))
+        plan = scattering(layer, p, threads) or transposed.Transposed(
+            p, planner, _one_shot_planner(layer, threads)
+        )
     else:
         plan = planner(p)
 

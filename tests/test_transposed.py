@@ -1,12 +1,31 @@
 """The meaning of conv_transpose1d's options, for every candidate."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from problems import make, random_case, shape_id
+from numpy.testing import assert_array_equal
+from problems import LAYOUTS, OUT_LAYOUTS, make, random_case, shape_id
 
 import autoconv
+from autoconv import calls, dispatch
+from autoconv.reductions import scatter
+
+
+@pytest.fixture(params=[scatter.AlongTaps, scatter.AlongTime])
+def scattered(request, monkeypatch):
+    """Calls scatter in one way, whatever that costs."""
+
+    def scattering(layer, p, threads=1):
+        return request.param(
+            p, partial(dispatch.plan, settings=dispatch.Settings(threads, False)), threads
+        )
+
+    monkeypatch.setattr(calls, "scattering", scattering)
+    dispatch.forget()
+    yield
+    dispatch.forget()
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -76,3 +95,75 @@ def test_is_the_adjoint_of_conv1d(seed):
     # An output_padding of a stride or more gives conv1d extra outputs.
     back = autoconv.conv1d(np.cos(y), case.w, **options)[..., : case.x.shape[-1]]
     assert np.vdot(back, case.x) == pytest.approx(np.vdot(np.cos(y), y), abs=1e-8)
+
+
+SHORT_INPUTS = [
+    ((9, 40, 24, 1, 64), {}),
+    ((1, 100, 48, 1, 16), {"padding": (3, 1)}),
+    ((5, 64, 30, 4, 25), {"stride": 4, "padding": 11, "output_padding": 3}),
+    ((4, 48, 24, 5, 31), {"dilation": 3, "groups": 2}),
+    ((6, 20, 20, 3, 300), {"groups": 20}),
+    ((3, 32, 32, 150, 3), {"dilation": 256}),
+]
+
+
+@pytest.mark.parametrize(("shape", "options"), SHORT_INPUTS, ids=shape_id)
+def test_inputs_shorter_than_the_kernel(shape, options, dtype):
+    case = make(shape, dtype, transposed=True, **options)
+    case.check_all()
+    case.check(case.prepare()(case.x), "prepared")
+
+
+@pytest.mark.parametrize(("shape", "options"), SHORT_INPUTS, ids=shape_id)
+def test_a_short_item_gets_the_same_bits_alone_under_a_forced_candidate(shape, options):
+    case = make(shape, transposed=True, **options)
+    alone = replace(case, x=case.x[-1:])
+    assert_array_equal(alone.run("direct:time"), case.run("direct:time")[-1:])
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_one_sample_is_not_padded_to_the_kernel(prepared):
+    x, w = np.ones((64, 256, 1), np.float32), np.ones((256, 128, 64), np.float32)
+    child = autoconv.explain_transpose(x, w, prepared=prepared).bucket.problem()
+    assert child.taps == 1
+
+
+@pytest.mark.parametrize("block", [50, scatter.BLOCK_ELEMENTS])
+@pytest.mark.parametrize("seed", range(60))
+def test_scattering_keeps_the_accuracy_rules(seed, block, scattered, monkeypatch):
+    monkeypatch.setattr(scatter, "BLOCK_ELEMENTS", block)
+    monkeypatch.setattr(scatter, "SAMPLES_SHARING_WEIGHTS", 7)
+    case = random_case(seed, transposed=True)
+    case.check(case.run(out=case.blank()))
+
+
+@pytest.mark.parametrize("size", range(1, 35))
+def test_scattering_rows_that_end_anywhere_in_a_vector(size, scattered, dtype):
+    case = make((2, 3, 5, size, size), dtype, transposed=True, padding=size // 3)
+    case.check(case.run(out=case.blank()))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "complex64", "complex128", "longdouble"])
+@pytest.mark.parametrize("options", [{"stride": 2, "padding": 9}, {"dilation": 3, "groups": 2}])
+def test_scattering_other_dtypes(dtype, options, scattered):
+    case = make((3, 4, 6, 7, 20), dtype, transposed=True, **options)
+    for mixed in case, replace(case, x=case.x.real), replace(case, w=case.w.real):
+        mixed.check(mixed.run())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_scattering_in_any_layout(layout, scattered, dtype):
+    case = make((3, 40, 6, 19, 20), dtype, transposed=True, padding=2, groups=2)
+    out = OUT_LAYOUTS.get(layout, np.asarray)(case.blank())
+    case.check(case.map(LAYOUTS[layout]).run(out=out))
+
+
+def test_scattering_long_sums_does_not_drift(scattered, dtype):
+    case = make((1, 1, 1, 3000, 3000), dtype, transposed=True, data="constant")
+    case.check(case.run())
+
+
+def test_scattering_keeps_whole_numbers_exact(scattered, dtype, rng):
+    x, w = rng.integers(0, 50, (4, 30, 6)), rng.integers(0, 50, (30, 5, 40))
+    wanted = [[sum(map(np.convolve, item, w[:, o])) for o in range(5)] for item in x]
+    assert_array_equal(autoconv.conv_transpose1d(x.astype(dtype), w.astype(dtype)), wanted)

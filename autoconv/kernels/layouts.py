@@ -205,3 +205,9 @@ class FftJob(NamedTuple):
     ranges_at: int
     spectra_at: int
     sums_at: int
+
+
+class OverlapAddJob(NamedTuple):
+    signals: int  # (item, group) pairs a task
+    rows: int  # output channels a task
+    accumulate: int  # onto what `y` holds, instead of onto the bias

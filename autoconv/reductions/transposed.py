@@ -5,6 +5,7 @@ convolution, and the phases are more output channels, interleaved as they are st
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from .integers import check_fits
 from .scatter import scatter
 
 FEW_WEIGHTS = 12_000  # are rearranged through a list of their places
+CYCLES_A_CALL = 5000  # in Python
+CYCLES_A_WEIGHT = 1.5  # to rearrange it
 
 
 class PhaseSet(NamedTuple):
@@ -68,6 +71,12 @@ def main_child(p: Problem) -> Problem:
     """With the taps of the longest phase, even if that one misses a stream's short window."""
     first = next(iter(children(p).values()), p)
     return _with_taps(p, first, split(p.taps, p.stride, p.dilation).taps)
+
+
+def cycles(p: Problem, cycles_of: Callable[[Problem], float], prepared: bool) -> float:
+    """About how long it takes, given that for a child."""
+    rearranging = CYCLES_A_CALL + CYCLES_A_WEIGHT * p.groups * p.c_out * p.terms
+    return CYCLES_A_CALL + sum(map(cycles_of, children(p).values())) + rearranging * (not prepared)
 
 
 def _all_finite(values: np.ndarray) -> bool:
@@ -121,11 +130,8 @@ class Transposed(Plan):
 
     packing = "transposed"
 
-    def __init__(
-        self, p: Problem, planner: Planner, scatter_planner: Planner, scatters: bool
-    ) -> None:
+    def __init__(self, p: Problem, planner: Planner, scatter_planner: Planner) -> None:
         self.problem, self.planner, self.scatter_planner = p, planner, scatter_planner
-        self.scatters = scatters
         self.has_gaps = split(p.taps, p.stride, p.dilation).phases < p.stride
 
     @cached_property
@@ -137,8 +143,6 @@ class Transposed(Plan):
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p, seen_before = self.problem, packed.by_phase is not None
-        if self.scatters:
-            return scatter(p, self.scatter_planner, x, packed, y)
         by_phase = packed.by_phase or packed.rearrange(p)
         if self.has_gaps:
             check_fits(packed.bias, p.dtype)

@@ -40,6 +40,8 @@ def compile_everything() -> Iterator[None]:
         arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))
         yield
     for dtype in (FLOAT32, FLOAT64):
+        linker.address("overlap_add.task", dtype.itemsize)
+        yield
         for strategy in STRATEGIES.values():
             for rows in range(1, machine.isa().tile_rows + 1):
                 p = Problem(1, 1, 1, rows, 16, 8, 9, dtype=dtype)
