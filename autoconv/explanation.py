@@ -15,6 +15,7 @@ from .arguments import (
     as_array,
     describe,
     describe_transposed,
+    variant,
 )
 from .calls import check_strategy, deciding_problem
 from .runtime.threads import pool
@@ -74,13 +75,18 @@ def explain_layer(layer: Layer, shape: Shape, dtype: np.dtype, threads: int) -> 
     check_strategy(layer, whole)
     p = deciding_problem(layer, whole)
     settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
-    times = dispatch.expected_times(p, settings)
+    choice = dispatch.choose(p, settings).name
     free_choice = dispatch.choose(p, settings._replace(strategy=None))
+    # A call that scatters unasked has another problem once a strategy is forced.
+    forced = deciding_problem(variant(layer, strategy=choice), whole)
+    times = dispatch.expected_times(forced, settings)
     names = sorted(times, key=lambda name: (name != free_choice.name, times[name]))
+    if forced != p:
+        times[choice] = dispatch.expected_times(p, settings)[choice]
     return Explanation(
-        dispatch.choose(p, settings).name,
+        choice,
         names,
-        {name: times[name] * 1e-9 for name in names},
+        {name: times[name] * 1e-9 for name in (*names, choice)},
         Bucket.of(p, threads),
         layer.prepared,
         dispatch.predictor().evidence(p, threads) if len(names) > 1 else [],
