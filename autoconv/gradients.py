@@ -1,5 +1,8 @@
 """The gradients of `conv1d`. Each is a convolution again, and is dispatched like any other."""
 
+from itertools import product
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,45 +18,70 @@ from .arguments import (
     variant,
 )
 from .functional import apply
-from .problem import FLOAT32, INT64, ZEROS, Problem
-from .reductions.integers import overflow
+from .problem import CIRCULAR, FLOAT32, INT64, REPLICATE, ZEROS, Problem
+from .reductions.integers import _digits, _from_digits
 from .runtime.arrays import contiguous, empty
 from .runtime.threads import pool
-from .strategies.blockwise import source_positions
+
+LONGEST_NARROW_SUM = 256  # periods of padding
+DIGIT_SUM_BITS = 58  # leaves room in an int64 to add up the sums of several pairs of digits
 
 
 def _adjoint(layer: Layer, dtype: np.dtype, left: int, right: int) -> Layer:
     return variant(layer, dtypes=(dtype,), padding=(left, right), mode=ZEROS, transposed=True)
 
 
-def input_gradient(layer: Layer, p: Problem, grad: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _wrapped(values: np.ndarray, period: int) -> np.ndarray:
+    """The sums of values a whole number of periods apart; wide, if there are many."""
+    count = values.shape[-1]
+    if count <= period:
+        return values
+    whole = count - count % period
+    periods = values[..., :whole].reshape(*values.shape[:-1], -1, period)
+    drifts = values.dtype != INT64 and count > LONGEST_NARROW_SUM * period
+    sums = periods.sum(-2, np.promote_types(values.dtype, np.longdouble) if drifts else None)
+    sums[..., : count - whole] += values[..., whole:]
+    return sums
+
+
+def _fold_right(signal: np.ndarray, padding: np.ndarray, mode: int) -> None:
+    """Add what fell on the padding after a signal to the samples that it copied."""
+    length = signal.shape[-1]
+    if mode == REPLICATE or length == 1:
+        copied = [signal[..., -1:]]
+    else:
+        copied = [signal] if mode == CIRCULAR else [signal[..., -2::-1], signal[..., 1:]]
+    sums = _wrapped(padding, sum(run.shape[-1] for run in copied))
+    for run in copied:
+        run[..., : sums.shape[-1]] += sums[..., : run.shape[-1]]
+        sums = sums[..., run.shape[-1] :]
+
+
+def _input_gradient(layer: Layer, p: Problem, grad: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """The transposed convolution; then what fell on padding goes to the samples that it copied."""
-    reached = (p.outputs - 1) * p.stride + p.span
+    reached, end = (p.outputs - 1) * p.stride + p.span, p.pad_left + p.length
+    if p.mode == ZEROS:
+        return apply(_adjoint(layer, p.dtype, p.pad_left, reached - end), grad, weight, None, None)
+    unrounded = p.dtype if p.dtype == INT64 else np.promote_types(p.dtype, FLOAT32)
+    padded = apply(_adjoint(layer, unrounded, 0, min(0, reached - end)), grad, weight, None, None)
+    signal = padded[..., p.pad_left : end]
+    with np.errstate(all="ignore"):
+        _fold_right(signal, padded[..., end:], p.mode)
+        _fold_right(signal[..., ::-1], padded[..., : p.pad_left][..., ::-1], p.mode)
+        return contiguous(signal, p.dtype)
+
+
+def input_gradient(layer: Layer, p: Problem, grad: np.ndarray, weight: np.ndarray) -> np.ndarray:
     if p.length == 0:
         return np.zeros((p.batch, p.groups * p.c_in, 0), p.dtype)
-    if p.mode == ZEROS:
-        crop = p.pad_left, reached - p.pad_left - p.length
-        return apply(_adjoint(layer, p.dtype, *crop), grad, weight.conj(), None, None)
-
-    end = p.pad_left + p.length
-    unrounded = p.dtype if p.dtype == INT64 else np.promote_types(p.dtype, FLOAT32)
-    padded = apply(
-        _adjoint(layer, unrounded, 0, min(0, reached - end)), grad, weight.conj(), None, None
-    )
-    result = padded[..., p.pad_left : end].astype(p.dtype)
-    outside = np.r_[: p.pad_left, end : padded.shape[-1]]
-    touched, slots = np.unique(
-        source_positions(outside - p.pad_left, p.length, p.mode), return_inverse=True
-    )
-    wide = object if p.dtype == INT64 else np.promote_types(p.dtype, np.longdouble)
-    sums = padded[..., p.pad_left + touched].astype(wide)
-    try:
-        with np.errstate(all="ignore"):
-            np.add.at(sums.T, slots, padded[..., outside].astype(wide).T)
-            result[..., touched] = sums
-    except OverflowError:
-        raise overflow() from None
-    return result
+    if p.dtype != INT64:
+        return _input_gradient(layer, p, grad, weight.conj())
+    # In digits, since a sum that is cropped or folded may overflow where the gradient does not.
+    terms = p.c_out * p.taps * (1 if p.mode == ZEROS else p.outputs)
+    bits, columns = (DIGIT_SUM_BITS - terms.bit_length()) // 2, dict[int, Any]()
+    for (i, a), (j, b) in product(enumerate(_digits(grad, bits)), enumerate(_digits(weight, bits))):
+        columns[i + j] = columns.get(i + j, 0) + _input_gradient(layer, p, a, b)
+    return _from_digits([columns[i] for i in range(len(columns))], bits)
 
 
 def weight_gradient(

@@ -55,6 +55,13 @@ def test_random_problems_against_autograd(seed):
         ((2, 16, 24, 1001, 10), {"stride": 5, "groups": 2}),
         ((300, 3, 3, 50, 3), {}),
         ((1, 1, 2, 9000, 500), {"padding": "same", "padding_mode": "reflect"}),
+        ((5, 16, 24, 128, 128), {}),
+        ((3, 16, 24, 105, 100), {"stride": 2}),
+        *[
+            ((2, 16, 16, f, 3), {"dilation": 256, "padding": 256, "padding_mode": m})
+            for f in (2, 100, 256, 257, 700)
+            for m in MODES
+        ],
         *[((2, 2, 3, f, 4), {"padding": (9, 7), "padding_mode": m}) for f in (1, 3) for m in MODES],
     ],
     ids=shape_id,
@@ -128,6 +135,33 @@ def test_integers_are_exact():
     wanted = [[1, 10 + big, 10 * big]], [[[1 + 2 * big, 2 + 3 * big]]], [1 + big]
     for result, exact in zip(results, wanted, strict=True):
         assert_array_equal(result, np.int64(exact), strict=True)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_folding_wide_padding_does_not_drift(mode, dtype):
+    x, w, width = np.ones((2, 3), dtype), np.ones((2, 2, 1), dtype), 300_000
+    grad = np.full((2, 3 + 2 * width), 0.05, dtype)
+    copies = np.bincount(np.pad(np.arange(3), width, reference.NUMPY_MODES[mode]))
+    result = autoconv.conv1d_backward(grad, x, w, padding=width, padding_mode=mode)[0]
+    assert_allclose(result, [0.1 * copies] * 2, rtol=1024 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    ("grad", "weight", "options", "wanted"),
+    [
+        ([2**62, 1 - 2**62], [4], {"padding": (1, 0), "padding_mode": "replicate"}, [4]),
+        ([2**62, 5, -(2**62)], [-4], {"padding": 1, "padding_mode": "circular"}, [-20]),
+        ([2**40], [2**40, 3], {"padding": (1, 0), "stride": 2}, [3 * 2**40]),
+    ],
+)
+def test_integers_may_overflow_on_padding(grad, weight, options, wanted):
+    result = autoconv.conv1d_backward([grad], [[0]], [[weight]], **options)[0]
+    assert_array_equal(result, np.int64([wanted]), strict=True)
+
+
+def test_integers_that_overflow_once_folded_are_refused():
+    with pytest.raises(OverflowError):
+        autoconv.conv1d_backward([[2**61] * 3], [[0]], [[[2]]], padding=1, padding_mode="replicate")
 
 
 @pytest.mark.parametrize(
