@@ -7,6 +7,7 @@ from bench import (
     accuracy,
     backward,
     chart,
+    cliffs,
     direct,
     guard,
     layers,
@@ -32,6 +33,7 @@ for command in (
     regret.regret,
     paths.paths,
     guard.guard,
+    cliffs.cliffs,
     accuracy.accuracy,
     chart.chart,
 ):
