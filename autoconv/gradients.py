@@ -1,5 +1,6 @@
 """The gradients of `conv1d`. Each is a convolution again, and is dispatched like any other."""
 
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
@@ -19,7 +20,7 @@ from .arguments import (
 )
 from .functional import apply
 from .problem import CIRCULAR, FLOAT32, INT64, REPLICATE, ZEROS, Problem
-from .reductions.integers import _digits, _from_digits
+from .reductions.integers import _digits, _from_digits, _peak
 from .runtime.arrays import contiguous, empty
 from .runtime.threads import pool
 
@@ -38,7 +39,7 @@ def _wrapped(values: np.ndarray, period: int) -> np.ndarray:
         return values
     whole = count - count % period
     periods = values[..., :whole].reshape(*values.shape[:-1], -1, period)
-    drifts = values.dtype != INT64 and count > LONGEST_NARROW_SUM * period
+    drifts = values.dtype.kind in "fc" and count > LONGEST_NARROW_SUM * period
     sums = periods.sum(-2, np.promote_types(values.dtype, np.longdouble) if drifts else None)
     sums[..., : count - whole] += values[..., whole:]
     return sums
@@ -64,6 +65,8 @@ def _input_gradient(layer: Layer, p: Problem, grad: np.ndarray, weight: np.ndarr
         return apply(_adjoint(layer, p.dtype, p.pad_left, reached - end), grad, weight, None, None)
     unrounded = p.dtype if p.dtype == INT64 else np.promote_types(p.dtype, FLOAT32)
     padded = apply(_adjoint(layer, unrounded, 0, min(0, reached - end)), grad, weight, None, None)
+    if p.dtype == INT64 and _peak(padded) * padded.shape[-1] > np.iinfo(INT64).max:
+        padded = padded.astype(object)  # whose sums do not wrap round
     signal = padded[..., p.pad_left : end]
     with np.errstate(all="ignore"):
         _fold_right(signal, padded[..., end:], p.mode)
@@ -74,7 +77,7 @@ def _input_gradient(layer: Layer, p: Problem, grad: np.ndarray, weight: np.ndarr
 def input_gradient(layer: Layer, p: Problem, grad: np.ndarray, weight: np.ndarray) -> np.ndarray:
     if p.length == 0:
         return np.zeros((p.batch, p.groups * p.c_in, 0), p.dtype)
-    if p.dtype != INT64:
+    with suppress(OverflowError):
         return _input_gradient(layer, p, grad, weight.conj())
     # In digits, since a sum that is cropped or folded may overflow where the gradient does not.
     terms = p.c_out * p.taps * (1 if p.mode == ZEROS else p.outputs)
