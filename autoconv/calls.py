@@ -13,12 +13,12 @@ from .reductions import Planner, scatter, transposed
 from .reductions.dtypes import working_dtype
 from .reductions.integers import may_overflow
 from .runtime.memory import allocator
-from .strategies.base import Plan
-from .table.prediction import NANOSECONDS_A_CYCLE
+from .strategies.base import Plan, Strategy, work_of
 
 # Past both of these, phases repay rearranging the weights and multiply little padding.
 SHORT_INPUT = 256  # samples
 SPANS_OF_A_LONG_INPUT = 8
+SLOWER_THAN_COUNTED = 1.4  # are transforms of short signals, beside `direct`
 
 
 class Nothing(Plan):
@@ -39,12 +39,16 @@ class Call(NamedTuple):
     dtype: np.dtype
 
 
+def _counted_cycles(strategy: Strategy, p: Problem, prepared: bool) -> float:
+    work = work_of(strategy, p)
+    cycles = work.call + work.cycles if prepared else sum(work)
+    return cycles if strategy.family == "direct" else cycles * SLOWER_THAN_COUNTED
+
+
 def _expected_cycles(prepared: bool, p: Problem) -> float:
-    """On one thread, so that a call is reduced to the same problem on any number of them."""
+    """By operation counts, so that neither tuning nor threads change what a call is reduced to."""
     p = p._replace(dtype=FLOAT32 if working_dtype(p.dtype) == FLOAT32 else FLOAT64)
-    chosen = dispatch.choose(p, dispatch.Settings(1, prepared))
-    times = dispatch.predictor().nanoseconds(p, 1, prepared, [chosen], True)
-    return times[chosen.name] / NANOSECONDS_A_CYCLE
+    return min(_counted_cycles(s, p, prepared) for s in dispatch.applicable(p) if s.compiled)
 
 
 def scattering(layer: Layer, p: Problem, threads: int = 1) -> scatter.Scatter | None:
