@@ -8,11 +8,16 @@ import numpy as np
 
 from . import dispatch
 from .arguments import Layer, Shape
-from .problem import Problem
+from .problem import FLOAT32, FLOAT64, INT64, Problem
 from .reductions import scatter, transposed
 from .reductions.dtypes import working_dtype
 from .runtime.memory import allocator
-from .strategies.base import Plan
+from .strategies.base import Plan, Strategy, work_of
+
+# Past both of these, phases repay rearranging the weights and multiply little padding.
+SHORT_INPUT = 256  # samples
+SPANS_OF_A_LONG_INPUT = 8
+SLOWER_THAN_COUNTED = 1.4  # are transforms of short signals, beside `direct`
 
 
 class Nothing(Plan):
@@ -33,15 +38,40 @@ class Call(NamedTuple):
     dtype: np.dtype
 
 
-def scatters(layer: Layer, p: Problem) -> bool:
-    free_choice = not layer.prepared and layer.strategy is None
-    return layer.transposed and free_choice and scatter.is_cheaper(p)
+def _counted_cycles(strategy: Strategy, p: Problem, prepared: bool) -> float:
+    work = work_of(strategy, p)
+    cycles = work.call + work.cycles if prepared else sum(work)
+    return cycles if strategy.family == "direct" else cycles * SLOWER_THAN_COUNTED
+
+
+def _expected_cycles(prepared: bool, p: Problem) -> float:
+    """By operation counts, so that neither tuning nor threads change what a call is reduced to."""
+    p = p._replace(dtype=FLOAT32 if working_dtype(p.dtype) == FLOAT32 else FLOAT64)
+    return min(_counted_cycles(s, p, prepared) for s in dispatch.applicable(p) if s.compiled)
+
+
+def scattering(layer: Layer, p: Problem, threads: int = 1) -> scatter.Scatter | None:
+    """The quicker way to scatter, if it is expected to beat phases.
+
+    A forced strategy always gets phases, and so do integers, whose cropped sums may overflow.
+    """
+    if not layer.transposed or layer.strategy is not None or p.dtype == INT64 or p.batch == 0:
+        return None
+    if p.length > SHORT_INPUT and p.length * p.stride > SPANS_OF_A_LONG_INPUT * p.span:
+        return None
+    planner = partial(dispatch.plan, settings=dispatch.Settings(threads, prepared=False))
+    cycles_of = partial(_expected_cycles, False)
+    ways = scatter.AlongTaps(p, planner, threads), scatter.AlongTime(p, planner, threads)
+    cycles = {way: way.cycles(cycles_of) for way in ways}
+    quicker = min(cycles, key=cycles.__getitem__)
+    by_phases = transposed.cycles(p, partial(_expected_cycles, layer.prepared), layer.prepared)
+    return quicker if cycles[quicker] < by_phases else None
 
 
 def deciding_problem(layer: Layer, p: Problem) -> Problem:
     """The problem of real floats that does most of a call's work."""
-    if scatters(layer, p):
-        p = scatter.child(p, p.length)
+    if way := scattering(layer, p):
+        p = way.child
     elif layer.transposed:
         p = transposed.main_child(p)
     return p._replace(batch=max(p.batch, 1), dtype=working_dtype(p.dtype))
@@ -71,8 +101,7 @@ def call_for(layer: Layer, shape: Shape, dtype: np.dtype, aligned: bool, threads
     if p.batch == 0:
         plan = Nothing()
     elif layer.transposed:
-        plain_planner = partial(dispatch.plan, settings=settings._replace(prepared=False))
-        plan = transposed.Transposed(p, planner, plain_planner, scatters(layer, p))
+        plan = scattering(layer, p, threads) or transposed.Transposed(p, planner)
     else:
         plan = planner(p)
 

@@ -12,6 +12,7 @@ from . import dispatch
 from .arguments import Shape, as_array, check_layer, checked_dtype, result_dtype, variant
 from .calls import Call, call_for
 from .runtime.arrays import contiguous
+from .runtime.subnormals import flushing, unflushed
 from .runtime.threads import pool
 
 __all__ = ["convolve", "correlate"]
@@ -81,7 +82,7 @@ def _one_row(
     length: int, size: int, x: np.dtype, taps: np.dtype, mode: str, aligned: bool, threads: int
 ) -> Call | None:
     """The call for two 1-D arrays, if they need no check or rearrangement beyond this."""
-    if not 0 < size <= length or mode not in MODES or x.kind != "f" or taps.kind != "f":
+    if not 0 < size <= length or mode not in MODES or not {x.kind, taps.kind} <= set("biuf"):
         return None
     return _recipe(((length,), (size,)), (x, taps), mode, False, aligned, threads).call
 
@@ -150,6 +151,8 @@ def _filter_any(
 
 
 def _filter(signal: Any, kernel: Any, mode: str, axis: int, correlating: bool) -> np.ndarray:
+    if flushing():
+        return unflushed(_filter, signal, kernel, mode, axis, correlating)
     x = signal if type(signal) is np.ndarray else as_array("x", signal)
     taps = kernel if type(kernel) is np.ndarray else as_array("taps", kernel)
     # On a short signal, the steps of the general case take longer than the sum itself.

@@ -7,6 +7,7 @@ from bench import (
     accuracy,
     backward,
     chart,
+    cliffs,
     direct,
     guard,
     layers,
@@ -34,6 +35,7 @@ for command in (
     regret.regret,
     paths.paths,
     guard.guard,
+    cliffs.cliffs,
     accuracy.accuracy,
     chart.chart,
 ):

@@ -13,14 +13,20 @@ from .guard import first_at_risk, first_loud, gather_peaks, mark
 from .language import inline, kernel, lanes, lesser, real, step, whole
 from .layouts import (
     ANY_TRAITS,
+    COVERS,
+    ENERGY_TAKEN,
     NON_NEGATIVE,
+    NORM_TAKEN,
+    PEAK_TAKEN,
     ROW,
     ROW_ENERGY,
     ROW_NORM,
+    ROW_PEAK,
     ROW_TRAITS,
     SUMMARY,
     TOO_LARGE,
     WHOLE,
+    Ints,
     Operands,
     Phases,
     Reals,
@@ -37,8 +43,6 @@ from .sizes import (
     scaled,
 )
 from .vectors import Int, Pointer, Vec, repeat, target
-
-MARKED = 4  # a bit beside the traits
 
 
 @inline
@@ -91,14 +95,20 @@ def cover(line: Reals, start: int, stop: int, covered: int) -> None:
 
 @kernel
 def find_covered(
-    p: Problem, split: Phases, a: Operands, noted: Reals, apart: int, place: Triple, count: int
+    p: Problem,
+    split: Phases,
+    a: Operands,
+    noted: Reals,
+    apart: int,
+    place: Triple,
+    count: int,
+    taken: Ints,
 ) -> int:
-    """Turn what was noted into the outputs that each rule covers.
+    """Turn what was noted into the outputs that each rule covers. Returns 1 if any was marked.
 
-    `place` is the item, the group and the first output. Returns the traits of any output, with
-    MARKED if some had to be marked.
+    `place` is the item, the group and the first output. Traits found join taken[COVERS].
     """
-    found, common = 0, split.common_taps
+    marked, common = 0, split.common_taps
     for trait in range(NON_NEGATIVE, WHOLE + 1):
         line, done = noted + apart * (trait == WHOLE), 0
         while whole(a.survey.data[ANY_TRAITS]) & trait and done < count:
@@ -110,11 +120,11 @@ def find_covered(
             if trait == WHOLE and start < stop and spoiler < stop + split.taps - 1:
                 # Only the longer phases reach that far, and the fraction may be in a shorter one.
                 last = place[2] + (stop - 1) * split.residues
-                found |= MARKED * mark(p, a, place[0], place[1], last, last)
+                marked = mark(p, a, place[0], place[1], last, last)
             cover(line, done, start, 0)
             cover(line, start, stop, 1)
-            found, done = found | trait, stop
-    return found
+            taken[COVERS], done = taken[COVERS] | trait, stop
+    return marked
 
 
 @inline
@@ -145,20 +155,22 @@ def keep_exact(
     apart: int,
     outputs: Triple,
     o: int,
-    taken: Triple,
+    taken: Ints,
 ) -> int:
     """Round or mark the results of channel `o`. Returns 1 if any was marked.
 
-    `outputs` is the item, the first and their number. `taken` describes the samples that went into
-    the transform: the traits that `find_covered` found, their peak and their energy.
+    `outputs` is the item, the first and their number. `layouts` describes `taken`.
     """
     item, first, count = outputs
     row = a.survey.data + SUMMARY + p.groups * p.c_in + o * ROW
-    traits = taken[0] & whole(row[ROW_TRAITS])
+    traits = taken[COVERS] & whole(row[ROW_TRAITS])
     if not traits:
         return 0
-    by_peak, by_energy = of_magnitude(taken[1]), of_magnitude(taken[2])
-    largest = lesser(magnitude(by_peak * row[ROW_NORM]), magnitude(by_energy * row[ROW_ENERGY]))
+    # Each of these bounds every sum, whichever way the samples line up with the weights.
+    by_peak = magnitude(of_magnitude(taken[PEAK_TAKEN]) * row[ROW_NORM])
+    by_norm = magnitude(of_magnitude(taken[NORM_TAKEN]) * row[ROW_PEAK])
+    by_energy = magnitude(of_magnitude(taken[ENERGY_TAKEN]) * row[ROW_ENERGY])
+    largest = lesser(by_peak, lesser(by_norm, by_energy))
     largest_sum = of_magnitude(largest) + abs(a.bias.data[o * step(a.bias, 0)])
     error = scaled(largest_sum, split.error_octaves - mantissa_bits())
 

@@ -14,11 +14,15 @@ Triple = tuple[int, int, int]
 SYMBOL_PREFIX = "autoconv."
 CELL = 16  # outputs that share one of the guard's marks
 REDO_CAPACITY = 128  # ranges that one FFT task may hold open
-RANGE = 5  # words that describe one
-ITEM, FIRST, COUNT, KIND, DEPTH = range(RANGE)  # the depth counts the transforms before this one
+RANGE = 4  # words that describe one
+ITEM, FIRST, COUNT, KIND = range(RANGE)
 ORDINARY, STRICT, SILENT = range(3)
-FINDINGS = 5  # words about a range that has been transformed; see `redo.screen`
-RELIEVED, SHIFT, COVERS, PEAK_TAKEN, ENERGY_TAKEN = range(FINDINGS)
+
+# What a transform took in: the traits of any of its outputs, and bounds on its samples' sizes.
+TAKEN = 4
+COVERS, PEAK_TAKEN, NORM_TAKEN, ENERGY_TAKEN = range(TAKEN)
+FINDINGS = TAKEN + 2  # about an FFT range; see `redo.screen`
+RELIEVED, SHIFT = range(TAKEN, FINDINGS)
 MOST_BLOCKS = 4  # that an FFT task transforms together
 MOST_RELIEF = 16  # octaves
 MOST_TAPS = 2048  # that `direct` packs at a time
@@ -41,8 +45,8 @@ SUMMARY = 6
     LAST_TAPS,  # a trait that its row lacks, or be far smaller than the row's others
     INNER_TAPS,
 ) = range(SUMMARY)
-ROW = 3
-ROW_TRAITS, ROW_NORM, ROW_ENERGY = range(ROW)
+ROW = 4
+ROW_TRAITS, ROW_PEAK, ROW_NORM, ROW_ENERGY = range(ROW)
 SURVEYED_AT_ONCE = 2048  # weights
 FAINT_OCTAVES = 10  # below a row's largest weight
 
@@ -195,7 +199,7 @@ class TiledJob(NamedTuple):
     offsets: Ints  # of the terms in `u`, for each number of vectors that a block may have
     peaks_at: int
     covered_at: int  # a plane for each trait
-    taken_at: int  # for each line, the traits of its outputs and the peak of its samples
+    taken_at: int  # TAKEN words for each line
     lanes_at: int
     u_at: int
     u_step: int
@@ -303,3 +307,9 @@ class IntegersJob(NamedTuple):
     floats_at: int  # the lines again, as floats
     sums_at: int
     unsigned: int  # whether the input is
+
+
+class OverlapAddJob(NamedTuple):
+    signals: int  # (item, group) pairs a task
+    rows: int  # output channels a task
+    accumulate: int  # onto what `y` holds, instead of onto the bias

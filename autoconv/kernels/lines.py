@@ -36,6 +36,20 @@ def padded_position(position: int, length: int, mode: int) -> int:
 
 
 @kernel
+def pad(line: Reals, signal: Reals, sizes: Triple, channels: Triple, columns: Triple) -> None:
+    """Fill columns that lie outside the signal, a run of evenly spaced samples at a time."""
+    (length, time, mode), (count, position, hop) = sizes, columns
+    while count > 0:
+        source, direction, run = padded_position(position, length, mode), 0, count
+        if mode != REPLICATE and length > 1:
+            rises = mode == CIRCULAR or padded_position(position + 1, length, mode) > source
+            direction = 1 if rises else -1
+            run = lesser(ceil_div(length - source if rises else source + 1, hop), count)
+        copy(line, signal + source * time, (1, 0, 0), channels, (run, 1, direction * hop * time))
+        line, count, position = line + run, count - run, position + run * hop
+
+
+@kernel
 def transfer(
     array: Array,
     signal: Reals,
@@ -65,6 +79,7 @@ def transfer(
     if stop - start == count:
         return
 
+    sizes = length, time, mode
     for side in range(2):
         begin, end = (0, start) if side == 0 else (stop, count)
         if begin == end:
@@ -83,11 +98,8 @@ def transfer(
                 else:
                     copy(line + low, inside, (1, 0, 0), channels, along)
             if mode > ZEROS:
-                for k in range(begin, end - (high - low)):
-                    i = k if k < low else k + high - low
-                    sample = signal + padded_position(origin + i * hop, length, mode) * time
-                    for c in range(channels[0]):
-                        line[c * channels[1] + i] = sample[c * channels[2]]
+                pad(line + begin, signal, sizes, channels, (low - begin, origin + begin * hop, hop))
+                pad(line + high, signal, sizes, channels, (end - high, origin + high * hop, hop))
 
 
 @kernel

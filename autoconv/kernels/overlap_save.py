@@ -15,8 +15,6 @@ from .layouts import (
     BY_CHANNEL,
     COUNT,
     COVERS,
-    DEPTH,
-    ENERGY_TAKEN,
     FINDINGS,
     FIRST,
     ITEM,
@@ -24,7 +22,6 @@ from .layouts import (
     MOST_BLOCKS,
     MOST_RELIEF,
     ORDINARY,
-    PEAK_TAKEN,
     RANGE,
     RELIEVED,
     SHIFT,
@@ -179,8 +176,7 @@ def finish(
     if found[COVERS]:
         covered = lines + job.covered_at + 2 * block * apart
         outputs = span[ITEM], span[FIRST], span[COUNT]
-        taken = found[COVERS], found[PEAK_TAKEN], found[ENERGY_TAKEN]
-        marked |= keep_exact(p, split, a, results, covered, apart, outputs, o, taken)
+        marked |= keep_exact(p, split, a, results, covered, apart, outputs, o, found)
     columns = span[COUNT], span[FIRST], split.residues
     write(p, a.y, span[ITEM], results, (1, 0, o), (1, 0, 0), columns)
     return marked
@@ -205,7 +201,7 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
         item, start = divmod(rest, job.blocks)
         first = start * job.hop * split.residues + residue
         span = stack + 1 + stack[0] * RANGE
-        span[ITEM], span[FIRST], span[KIND], span[DEPTH] = item, first, ORDINARY, 0
+        span[ITEM], span[FIRST], span[KIND] = item, first, ORDINARY
         span[COUNT] = lesser(job.hop, ceil_div(p.outputs - first, split.residues))
         stack[0] += span[COUNT] > 0
 

@@ -6,8 +6,8 @@ A loud sample spoils the outputs of its block that do not read it. Those come in
     outputs   [ at risk: a run ][ read X: fine ][ at risk: another ]
 
 A run goes on the task's stack of ranges. Transformed again from only the samples that it reads,
-it is held to its own peak. A silent run needs no transform. A run that is short, or that has been
-through this too often without shrinking, is marked for `strategies/repair.py` instead.
+it is held to its own peak. A silent run needs no transform. A run that is short, or that falls
+through many levels of loudness as a decay does, is marked for `strategies/repair.py` instead.
 stack[0] is the stack's height.
 
 A transform's error follows its largest output and the filter's largest gain, which for a noise-like
@@ -16,14 +16,14 @@ Outputs may be that much quieter, provided that the range's largest output prove
 """
 
 from ..problem import Problem
-from .exactness import MARKED, cover, find_covered
+from .exactness import cover, find_covered
 from .guard import first_at_risk, first_loud, last_loud, mark, quiet_below
 from .language import kernel, lesser, real, step, whole
 from .layouts import (
     ANY_TRAITS,
+    CELL,
     COUNT,
     COVERS,
-    DEPTH,
     ENERGY,
     ENERGY_TAKEN,
     EXPONENT,
@@ -31,6 +31,8 @@ from .layouts import (
     ITEM,
     KIND,
     MOST_TAPS,
+    NORM,
+    NORM_TAKEN,
     ORDINARY,
     PEAK_TAKEN,
     RANGE,
@@ -58,7 +60,7 @@ from .sizes import (
 )
 
 BY_MARKS = -1  # in place of a range's kind
-PATIENCE = 2  # transforms, after which a run must be half its range or less: decays never are
+MOST_LEVELS = 3  # of loudness in a run, each of which would take another transform
 
 
 @kernel
@@ -70,24 +72,26 @@ def again(
     first, apart = span[FIRST] + start * job.split.residues, job.split.residues
     if stop <= start:
         return 0
-    stuck = kind == ORDINARY and span[DEPTH] >= PATIENCE and 2 * (stop - start) > span[COUNT]
-    if kind == BY_MARKS or stuck or stack[0] == REDO_CAPACITY:
+    if kind == BY_MARKS or stack[0] == REDO_CAPACITY:
         return mark(p, a, span[ITEM], group, first, first + (stop - start - 1) * apart)
     top = stack + 1 + stack[0] * RANGE
     top[ITEM], top[FIRST], top[COUNT], top[KIND] = span[ITEM], first, stop - start, kind
-    top[DEPTH] = span[DEPTH] + 1
     stack[0] += 1
     return 0
 
 
 @kernel
-def cheaper_kind(job: FftJob, peaks: Reals, start: int, stop: int) -> int:
-    """How to redo a run. Direct sums skip long stretches of zeros at either end."""
+def cheaper_kind(job: FftJob, peaks: Reals, start: int, stop: int, level: int) -> int:
+    """How to redo a run, where one transform deals with `level` octaves."""
     taps = job.split.taps
     end = stop + taps - 1
     extent = last_loud(peaks, start, end, 1) - first_loud(peaks, start, end, 1)
-    summed = lesser(taps, extent + 2 * MOST_TAPS)
-    return ORDINARY if (stop - start) * summed > job.worth_transform * taps else BY_MARKS
+    summed = lesser(taps, extent + 2 * MOST_TAPS)  # direct sums skip long stretches of zeros
+    if (stop - start) * summed <= job.worth_transform * taps:
+        return BY_MARKS
+    far_below = quiet_below(peak_of(peaks + start, end - start), MOST_LEVELS * level)
+    deep = first_at_risk(peaks, start, stop, taps, far_below)
+    return BY_MARKS if deep + CELL < first_at_risk(peaks, deep, stop, taps, 1) else ORDINARY
 
 
 @kernel
@@ -102,14 +106,14 @@ def find_traits(
     found: Ints,
 ) -> int:
     """Note what `keep_exact` needs of a range. Returns 1 if any output was marked."""
-    covers = find_covered(p, job.split, a, covered, job.spectrum_step, place, count)
-    found[COVERS] = covers & ~MARKED
+    marked = find_covered(p, job.split, a, covered, job.spectrum_step, place, count, found)
     if found[COVERS]:
         facts = covered + job.fourier.size  # lines are a little further apart than they are long
         measure(peaks, count + job.split.taps - 1, facts)
-        all_lines = square_root(real(p.c_in * job.split.phases))
-        found[ENERGY_TAKEN] = magnitude(scaled(facts[ENERGY] * all_lines, whole(facts[EXPONENT])))
-    return covers & MARKED != 0
+        lines, exponent = real(p.c_in * job.split.phases), whole(facts[EXPONENT])
+        found[NORM_TAKEN] = magnitude(scaled(facts[NORM] * lines, exponent))
+        found[ENERGY_TAKEN] = magnitude(scaled(facts[ENERGY] * square_root(lines), exponent))
+    return marked
 
 
 @kernel
@@ -129,7 +133,7 @@ def screen(
     It leaves these findings:
       RELIEVED      the largest size that an output may have, for a norm of 1; or 0 for any
       SHIFT         by how many octaves the samples must shrink, or the transform overflows
-      COVERS        the traits of any output, with the samples' PEAK_TAKEN and ENERGY_TAKEN
+      COVERS        the traits of any output, and the other words of TAKEN
     """
     split, count, marked = job.split, span[COUNT], 0
     taps, common = split.taps, split.common_taps
@@ -150,7 +154,7 @@ def screen(
         threshold = quiet_below(peak, split.safe_octaves + relief)
         found[RELIEVED] = quiet_below(peak, relief)
 
-    done = 0
+    done, level = 0, split.safe_octaves + relief
     while done < count:
         start = first_at_risk(peaks, done, count, common, threshold)
         if peak == infinity():  # those that read an Inf come out as NaN too, and may be Inf
@@ -162,9 +166,9 @@ def screen(
         silence = first_at_risk(peaks, start, stop, taps, 1)
         if silence == start < stop:
             done = stop = first_loud(peaks, start + taps, stop + taps - 1, 1) - taps + 1
-        elif silence < stop and cheaper_kind(job, peaks, start, silence) == BY_MARKS:
+        elif silence < stop and cheaper_kind(job, peaks, start, silence, level) == BY_MARKS:
             done = stop = silence  # what leads up to a silence is often short
-        kind = SILENT if silence == start else cheaper_kind(job, peaks, start, stop)
+        kind = SILENT if silence == start else cheaper_kind(job, peaks, start, stop, level)
         marked |= again(p, job, a, group, span, stack, (start, stop, kind))
         marked |= again(p, job, a, group, span, stack, (stop, done, BY_MARKS))
         if found[COVERS]:  # what is done again is checked again

@@ -17,9 +17,11 @@ from .layouts import (
     LAST_TAPS,
     NON_NEGATIVE,
     NORM,
+    PEAK,
     ROW,
     ROW_ENERGY,
     ROW_NORM,
+    ROW_PEAK,
     ROW_TRAITS,
     SUMMARY,
     SURVEYED_AT_ONCE,
@@ -63,9 +65,10 @@ def shared_traits(w: Array, o: int, taps: Triple, traits: int) -> int:
 
 @kernel
 def measure_row(p: Problem, w: Array, o: int, line: Reals, row: Reals) -> int:
-    """Set a row's norm and energy, and return the traits of its weights."""
+    """Set a row's peak, norm and energy, and return the traits of its weights."""
     facts, traits = line + SURVEYED_AT_ONCE, NON_NEGATIVE | WHOLE
     norm = energy = real(0)
+    peak = 0
     at_once = greater(1, SURVEYED_AT_ONCE // p.taps)
     for c in range(0, p.c_in, at_once):
         for k in range(0, p.taps, SURVEYED_AT_ONCE):
@@ -74,12 +77,13 @@ def measure_row(p: Problem, w: Array, o: int, line: Reals, row: Reals) -> int:
             copy_matrix(line, source, (channels, taps, step(w, 1)), (taps, 1, step(w, 2)))
             measure(line, channels * taps, facts)
             traits &= whole(facts[TRAITS])
+            peak = greater(peak, magnitude(scaled(facts[PEAK], whole(facts[EXPONENT]))))
             norm += scaled(facts[NORM], whole(facts[EXPONENT]))
             more = scaled(facts[ENERGY], whole(facts[EXPONENT]))
             if magnitude(norm):  # in units of the norm, squares neither overflow nor vanish
                 before, added = energy / norm, more / norm
                 energy = norm * square_root(before * before + added * added)
-    row[ROW_NORM], row[ROW_ENERGY] = norm, energy
+    row[ROW_PEAK], row[ROW_NORM], row[ROW_ENERGY] = of_magnitude(peak), norm, energy
     return traits
 
 

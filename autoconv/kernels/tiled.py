@@ -7,13 +7,18 @@ where a term is (piece, phase, channel); `z` holds the sums as (product, row, ti
 
 from ..problem import Problem
 from .copy import copy, copy_matrix
-from .exactness import MARKED, find_covered, keep_exact, note_traits, reads_an_end
+from .exactness import find_covered, keep_exact, note_traits, reads_an_end
 from .guard import first_at_risk, mark, quiet_below, raise_peaks, screen_channel
 from .language import as_ints, ceil_div, invoke, kernel, lanes, lesser, step, whole
 from .layouts import (
     ANY_TRAITS,
     BY_CHANNEL,
+    COVERS,
+    ENERGY_TAKEN,
+    NORM_TAKEN,
+    PEAK_TAKEN,
     SUMMARY,
+    TAKEN,
     Operands,
     Reals,
     TiledJob,
@@ -131,15 +136,16 @@ def screen(
     for n in range(counts[0]):
         for r in range(counts[2]):
             at = (n * job.residues + r) * job.line_step
-            line, taken = lines + job.peaks_at + at, as_ints(lines + job.taken_at)
+            line = lines + job.peaks_at + at
             first = firsts[1] * hop * split.residues + firsts[2] + r
             outputs = line_outputs(p, job, first, counts[1])
-            peak, covers = peak_of(line, counts[1] * hop + halo), 0
+            peak = peak_of(line, counts[1] * hop + halo)
+            taken = as_ints(lines + job.taken_at) + (n * job.residues + r) * TAKEN
+            taken[COVERS], taken[PEAK_TAKEN] = 0, peak
             if magnitude(a.survey.data[ANY_TRAITS]):
                 noted, place = lines + job.covered_at + at, (firsts[0] + n, group, first)
-                covers = find_covered(p, split, a, noted, job.plane, place, outputs)
-                marked |= covers & MARKED != 0
-            taken[2 * (n * job.residues + r)], taken[2 * (n * job.residues + r) + 1] = covers, peak
+                taken[NORM_TAKEN] = taken[ENERGY_TAKEN] = infinity()  # of no use to short tiles
+                marked |= find_covered(p, split, a, noted, job.plane, place, outputs, taken)
 
             # Most lines pass as a whole, against the peak of all their tiles.
             threshold = quiet_below(peak, split.safe_octaves)
@@ -181,8 +187,8 @@ def check_results(
     """
     (channel, count, spoilt), (item, first, tiles), marked = channels, outputs, 0
     for r in range(residues):
-        at, taken = (n * job.residues + r) * job.line_step, as_ints(scratch + job.taken_at)
-        covers, peak = taken[2 * (n * job.residues + r)], taken[2 * (n * job.residues + r) + 1]
+        at = (n * job.residues + r) * job.line_step
+        taken = as_ints(scratch + job.taken_at) + (n * job.residues + r) * TAKEN
         size = line_outputs(p, job, first + r, tiles)
         for o in range(count):
             line = scratch + o * job.plane + at
@@ -191,9 +197,8 @@ def check_results(
                 marked = mark(p, a, item, channel // p.c_out, first + r, last)
                 break
             covered, place = scratch + job.covered_at + at, (item, first + r, size)
-            samples = covers, peak, infinity()
             marked |= keep_exact(
-                p, job.split, a, line, covered, job.plane, place, channel + o, samples
+                p, job.split, a, line, covered, job.plane, place, channel + o, taken
             )
     return marked
 

@@ -21,8 +21,8 @@ def _window(p: Problem, x: np.ndarray, start: int, count: int) -> tuple[np.ndarr
     first, reach = start * p.stride - p.pad_left, (count - 1) * p.stride + p.span
     if reach >= p.length:
         return x, -first, p.mode
-    if p.mode == ZEROS and -reach < first < p.length:
-        return x[..., max(first, 0) : first + reach], max(-first, 0), ZEROS
+    if p.mode == ZEROS and (p.open_ends or -reach < first < p.length):
+        return x[..., max(first, 0) : max(first + reach, 0)], max(-first, 0), ZEROS
     return window_of(p, x, start, count), 0, ZEROS
 
 

@@ -1,7 +1,7 @@
 """Exact integer sums through float64.
 
-Rounding gives the exact sum with every strategy while peak * sum|w| and |bias| are both below
-2**EXACT_BITS. Larger numbers are cut into digits for which that holds.
+Accuracy rule 6 makes every strategy exact while peak * sum|w| and |bias| are both below
+2**EXACT_BITS. Larger numbers are cut into digits.
 
 A sum that is not itself returned need not fit in int64. For those, `y` may hold Python's integers.
 """
@@ -19,15 +19,16 @@ from ..strategies.base import Weights
 from ..strategies.blockwise import store
 from .dtypes import Lowered
 
-EXACT_BITS = 40  # accuracy rule 1 then keeps the error under a half
+EXACT_BITS = 52
+DIGIT_SUM_BITS = 44  # every transform can round such sums, and need repair none
 
 
-def _peak(values: np.ndarray | None) -> int:
+def peak_of(values: np.ndarray | None) -> int:
     return 0 if values is None or not values.size else max(int(values.max()), -int(values.min()))
 
 
 def may_overflow(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> bool:
-    return _peak(x) * _peak(weight) * weight.size + _peak(bias) >= 2**63
+    return peak_of(x) * peak_of(weight) * weight.size + peak_of(bias) >= 2**63
 
 
 def overflow() -> OverflowError:
@@ -36,7 +37,7 @@ def overflow() -> OverflowError:
 
 def fits(values: np.ndarray) -> bool:
     """Whether assigning these integers to int64 would not wrap them round."""
-    return values.dtype.kind != "u" or values.itemsize < INT64.itemsize or _peak(values) < 2**63
+    return values.dtype.kind != "u" or values.itemsize < INT64.itemsize or peak_of(values) < 2**63
 
 
 def check_fits(values: np.ndarray | None, dtype: np.dtype) -> None:
@@ -73,15 +74,15 @@ def narrowed(sums: np.ndarray, dtype: np.dtype) -> np.ndarray:
         raise overflow() from None
 
 
-def _digits(values: np.ndarray, bits: int) -> list[np.ndarray]:
+def digits_of(values: np.ndarray, bits: int) -> list[np.ndarray]:
     """Digits in base 2**bits, lowest first. Only the highest has a sign."""
     values = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64, copy=False)
-    shifts = range(0, max(1, _peak(values).bit_length()), bits)
+    shifts = range(0, max(1, peak_of(values).bit_length()), bits)
     digits = [*((values >> shift) & (2**bits - 1) for shift in shifts[:-1]), values >> shifts[-1]]
     return [digit.view(np.int64) for digit in digits]
 
 
-def _from_digits(columns: list[Any], bits: int, dtype: np.dtype = INT64) -> np.ndarray:
+def from_digits(columns: list[Any], bits: int, dtype: np.dtype = INT64) -> np.ndarray:
     """The sum of columns[i] * 2**(i * bits), or OverflowError."""
     for i in range(len(columns) - 1):
         columns[i + 1] = columns[i + 1] + (columns[i] >> bits)
@@ -107,7 +108,7 @@ class IntegerWeights(Weights):
     @cached_property
     def rough_reach(self) -> int:
         """At least `reach`, and quicker to find."""
-        return _peak(self.weight) * self.weight[0].size
+        return peak_of(self.weight) * self.weight[0].size
 
     @cached_property
     def reach(self) -> float:
@@ -116,11 +117,11 @@ class IntegerWeights(Weights):
     @cached_property
     def digits(self) -> tuple[list[Weights], int]:
         """With the bits of a digit. Small weights stay whole, and leave the input longer digits."""
-        shared = (EXACT_BITS - self.weight[0].size.bit_length()) // 2
-        spare = EXACT_BITS - int(self.reach).bit_length()
+        shared = (DIGIT_SUM_BITS - self.weight[0].size.bit_length()) // 2
+        spare = DIGIT_SUM_BITS - int(self.reach).bit_length()
         if spare >= shared:
             return [Weights(self.weight, None)], spare
-        return [Weights(digit, None) for digit in _digits(self.weight, shared)], shared
+        return [Weights(digit, None) for digit in digits_of(self.weight, shared)], shared
 
 
 class Integers(Lowered):
@@ -128,9 +129,9 @@ class Integers(Lowered):
         return IntegerWeights(weight, bias)
 
     def convolve(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        peak, limit = _peak(x), 2**EXACT_BITS
+        peak, limit = peak_of(x), 2**EXACT_BITS
         small = peak * packed.rough_reach < limit or peak * packed.reach < limit
-        if small and _peak(packed.bias) < limit and y.dtype == INT64:
+        if small and peak_of(packed.bias) < limit and y.dtype == INT64:
             super().convolve(child, x, packed, y)
         else:
             self.convolve_large(child, x, packed, y)
@@ -138,16 +139,16 @@ class Integers(Lowered):
     def convolve_large(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         bias, (weight_digits, bits) = packed.bias, packed.digits
         columns: dict[int, Any] = (
-            {} if bias is None else dict(enumerate(_digits(bias[:, None], bits)))
+            {} if bias is None else dict(enumerate(digits_of(bias[:, None], bits)))
         )
-        for i, digit in enumerate(_digits(x, bits)):
+        for i, digit in enumerate(digits_of(x, bits)):
             for j, weights in enumerate(weight_digits):
                 sums = empty(y.shape, INT64)
                 super().convolve(child, digit, weights, sums)
                 if i + j in columns:
                     sums += columns[i + j]
                 columns[i + j] = sums
-        y[...] = _from_digits([columns[i] for i in range(len(columns))], bits, y.dtype)
+        y[...] = from_digits([columns[i] for i in range(len(columns))], bits, y.dtype)
 
     def convolve_and_store(
         self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray, start: int

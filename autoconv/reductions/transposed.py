@@ -5,20 +5,22 @@ convolution, and the phases are more output channels, interleaved as they are st
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..lazy import cached_property
-from ..problem import Problem, ceil_div, split
+from ..problem import INT64, Problem, ceil_div, split
 from ..runtime.arrays import contiguous
 from ..strategies.base import Plan, Weights
 from . import Planner
-from .integers import check_fits
-from .scatter import scatter
+from .integers import fits, narrowed
 
 FEW_WEIGHTS = 12_000  # are rearranged through a list of their places
+CYCLES_A_CALL = 5000  # in Python
+CYCLES_A_WEIGHT = 1.5  # to rearrange it
 
 
 class PhaseSet(NamedTuple):
@@ -71,6 +73,12 @@ def main_child(p: Problem) -> Problem:
     return _with_taps(p, first, split(p.taps, p.stride, p.dilation).taps)
 
 
+def cycles(p: Problem, cycles_of: Callable[[Problem], float], prepared: bool) -> float:
+    """About how long it takes, given that for a child."""
+    rearranging = CYCLES_A_CALL + CYCLES_A_WEIGHT * p.groups * p.c_out * p.terms
+    return CYCLES_A_CALL + sum(map(cycles_of, children(p).values())) + rearranging * (not prepared)
+
+
 def _by_phase(weight: np.ndarray, groups: int, stride: int, dilation: int) -> list[np.ndarray]:
     """The weights of each phase set's child."""
     c_in, all_taps, found = len(weight) // groups, weight.shape[2], []
@@ -110,15 +118,10 @@ class _TransposedWeights(Weights):
 
 
 class Transposed(Plan):
-    """`planner` plans children that read the input, `scatter_planner` one that reads weights."""
-
     packing = "transposed"
 
-    def __init__(
-        self, p: Problem, planner: Planner, scatter_planner: Planner, scatters: bool
-    ) -> None:
-        self.problem, self.planner, self.scatter_planner = p, planner, scatter_planner
-        self.scatters = scatters
+    def __init__(self, p: Problem, planner: Planner) -> None:
+        self.problem, self.planner = p, planner
         self.has_gaps = split(p.taps, p.stride, p.dilation).phases < p.stride
 
     @cached_property
@@ -130,11 +133,13 @@ class Transposed(Plan):
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p = self.problem
-        if self.scatters:
-            return scatter(p, self.scatter_planner, x, packed, y)
         by_phase = packed.by_phase or packed.rearrange(p)
         if self.has_gaps:
-            check_fits(packed.bias, p.dtype)
+            if y.dtype == INT64 and packed.bias is not None and not fits(packed.bias):
+                wide = np.empty(y.shape, object)  # the gaps may all be cropped
+                self.run(x, packed, wide)
+                y[...] = narrowed(wide, INT64)
+                return
             y[...] = 0 if packed.bias is None else packed.bias[:, None]
         for index, plan in self.plans:
             plan.run(x, by_phase[index].packed_for(plan), y)

@@ -97,7 +97,9 @@ class GuardedPlan(Plan):
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         plain, (weight, bias, operands, refused, finite), surveyed = packed
         marks = np.zeros(self.marks_shape, np.uint8)
-        marked = self.launch(x, y, weight, bias, marks, surveyed, *operands)
+        marked = 0
+        if refused is None or not refused.all():
+            marked = self.launch(x, y, weight, bias, marks, surveyed, *operands)
         if self.problem.open_ends:
             marked |= mark_open_ends(self.problem, surveyed, marks)
         if refused is not None:

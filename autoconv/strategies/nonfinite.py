@@ -11,6 +11,12 @@ def all_finite(values: np.ndarray) -> bool:
     return np.count_nonzero(np.isfinite(values)) == values.size  # quicker than `all` on few
 
 
+def finite_part(values: np.ndarray) -> np.ndarray:
+    """With zeros in place of NaN and Inf."""
+    good = np.isfinite(values)
+    return values if good.all() else np.where(good, values, 0)
+
+
 def _signs(values: np.ndarray, where: np.ndarray | bool = True) -> np.ndarray:
     """-1, 0 or 1, and 0 for NaN."""
     positive, negative = (values > 0) & where, (values < 0) & where
@@ -25,14 +31,12 @@ def with_non_finite(solve: Solver, x: np.ndarray, w: np.ndarray) -> np.ndarray:
     """
     good_x, good_w = np.isfinite(x), np.isfinite(w)
     counted, signed = [], []  # pairs to convolve
-    clean_x, clean_w = x, w
+    clean_x, clean_w = finite_part(x), finite_part(w)
     if not good_x.all():
-        clean_x = np.where(good_x, x, 0)
         counted.append(((~good_x).astype(x.dtype), np.ones_like(w)))
         if (infinite := np.isinf(x)).any():
             signed.append((_signs(x, infinite), _signs(w)))
     if not good_w.all():
-        clean_w = np.where(good_w, w, 0)
         counted.append((good_x.astype(x.dtype), (~good_w).astype(w.dtype)))
         if (infinite := np.isinf(w)).any():
             signed.append((_signs(clean_x), _signs(w, infinite)))

@@ -10,6 +10,7 @@ at last to direct sums. Each level sees only the samples that its outputs read.
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import permutations
 
 import numpy as np
 
@@ -32,16 +33,21 @@ from ..runtime.launcher import launcher, odd_lines
 from .base import MOST_TERMS, plain_bias
 from .direct import DirectPlan, marked_cycles
 from .fourier import fourier, least_size, transform_cycles
-from .nonfinite import with_non_finite
+from .nonfinite import all_finite, finite_part, with_non_finite
 
+STEPS = "measure", "judge", "transform", "multiply", "finish"  # the launches of a level
 FEWEST_PIECES = 8  # so that each block of outputs reads several blocks of both lines whole
 MOST_PIECES = 64  # past this, products take longer than transforms that outgrow the cache
 FINER = 8  # each level's blocks are this much shorter
 LEVEL_CYCLES = 150_000  # Python's share of one level
 PAIR_CYCLES = 4  # for a product of two vectors of bins
+MEASURE_CYCLES = 12  # for each vector of a block
+JUDGE_CYCLES = 40  # for each pair
 SAMPLES_A_TASK = 1 << 14
 LONGEST_STRETCH = 1 << 21  # outputs; or this many times the kernel's length:
 KERNELS_A_STRETCH = 4
+TERMS_A_SAMPLE = 24  # that NumPy adds in the time that counting them by convolution takes
+TERMS_A_CALL = 4000  # the same, in the time that it takes to start
 WIDE_GAP = 1 << 15  # unmarked outputs that repay taking their two sides apart
 
 
@@ -56,7 +62,7 @@ def level_cycles(samples: int, shorter: int, outputs: int, itemsize: int) -> tup
     """The first level's transforms and its products. `samples` is both lines' lengths together."""
     block = first_block(shorter, itemsize)
     vectors = block / machine.isa().lanes(itemsize)
-    transforms = (samples + outputs) / block * (transform_cycles(2 * block, itemsize) + 8 * vectors)
+    transforms = (samples + outputs) / block * (transform_cycles(2 * block, itemsize) + MEASURE_CYCLES * vectors)
     return transforms, PAIR_CYCLES * vectors * min(outputs, samples - shorter) * shorter / block**2
 
 
@@ -140,17 +146,18 @@ def _launches(
     )
     lines, vectors = windows + pieces, block / machine.isa().lanes(itemsize)
     transform, pairs = transform_cycles(2 * block, itemsize), blocks * min(windows, pieces)
-    steps = (
-        ("measure", ceil_div(lines, at_once), 12 * vectors * lines),
-        ("judge", ceil_div(blocks, at_once), 40 * pairs),
-        ("transform", ceil_div(lines, at_once), transform * lines),
-        ("multiply", ceil_div(2 * block * itemsize, BINS_AT_ONCE), PAIR_CYCLES * vectors * pairs),
-        ("finish", ceil_div(blocks, at_once), transform * blocks),
+    slices = ceil_div(2 * block * itemsize, BINS_AT_ONCE)
+    tasks_and_cycles = (
+        (ceil_div(lines, at_once), MEASURE_CYCLES * vectors * lines),
+        (ceil_div(blocks, at_once), JUDGE_CYCLES * pairs),
+        (ceil_div(lines, at_once), transform * lines),
+        (slices, PAIR_CYCLES * vectors * pairs),
+        (ceil_div(blocks, at_once), transform * blocks),
     )
     nothing = Problem(0, 0, 0, 0, 0, 0, 0, dtype=dtype)
     return job, [
         launcher(f"partitions.{step}_task", nothing, job, tasks, cycles, threads, 2 * block)
-        for step, tasks, cycles in steps
+        for step, (tasks, cycles) in zip(STEPS, tasks_and_cycles, strict=True)
     ]
 
 
@@ -259,6 +266,23 @@ def convolve_finite(
     _Levels(y.dtype, threads).refine(signal, kernel, start, marks, y, len(y) + len(kernel))
 
 
+def _non_finite_terms(
+    signal: np.ndarray, kernel: np.ndarray, start: int, count: int
+) -> np.ndarray | None:
+    """The sums of only the terms that are not finite, if those are few enough to add one by one."""
+    sides = [(a, np.flatnonzero(~np.isfinite(a)), b) for a, b in permutations((signal, kernel))]
+    terms = sum(len(places) * (min(len(b), count) + TERMS_A_CALL) for _, places, b in sides)
+    if terms > TERMS_A_SAMPLE * (len(signal) + len(kernel)):
+        return None
+    sums = np.zeros(count, signal.dtype)
+    for a, places, b in sides:
+        for place in places.tolist():
+            first = max(0, start - place)
+            met = b[first : max(first, start - place + count)]
+            sums[place + first - start :][: len(met)] += a[place] * met
+    return sums
+
+
 def convolve_lines(
     signal: np.ndarray, kernel: np.ndarray, start: int, count: int, threads: int
 ) -> np.ndarray:
@@ -269,4 +293,11 @@ def convolve_lines(
         convolve_finite(a, b, start, y, threads)
         return y
 
-    return with_non_finite(solve, signal, kernel)
+    if all_finite(signal) and all_finite(kernel):
+        return solve(signal, kernel)
+    y = _non_finite_terms(signal, kernel, start, count)
+    if y is None:
+        return with_non_finite(solve, signal, kernel)
+    if (spared := y == 0).any():
+        np.copyto(y, solve(finite_part(signal), finite_part(kernel)), where=spared)
+    return y

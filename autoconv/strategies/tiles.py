@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import machine
 from ..kernels.bilinear import ALGORITHMS
-from ..kernels.layouts import TiledJob, TileWeightsJob, Triple
+from ..kernels.layouts import TAKEN, TiledJob, TileWeightsJob, Triple
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
@@ -186,7 +186,7 @@ class TiledPlan(GuardedPlan):
             offsets=_term_offsets(terms, lanes, width),
             peaks_at=scratch.take(plane),
             covered_at=scratch.take(2 * plane),
-            taken_at=scratch.take_words(2 * items * residues),
+            taken_at=scratch.take_words(TAKEN * items * residues),
             lanes_at=scratch.take_words(width),
             u_at=scratch.take(products * u_step),
             u_step=u_step,

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from ..runtime.subnormals import flushing, unflushed
 from ..runtime.threads import caller
 
 _Result = TypeVar("_Result")
@@ -23,6 +24,8 @@ os.register_at_fork(after_in_child=lambda: _forked.append(True))
 
 def on_torch_threads(function: Callable[..., _Result], *arguments: Any) -> _Result:
     """Call `function` with the number of threads to plan for, and then `arguments`."""
+    if flushing():
+        return unflushed(on_torch_threads, function, *arguments)
     threads = torch.get_num_threads()
     # After a fork, GNU OpenMP waits for ever for threads that are gone.
     caller.use_team(0 if _forked and threads > 1 else openmp, threads)

@@ -10,7 +10,7 @@ import numpy as np
 from .. import dispatch, machine
 from ..problem import FLOAT32, FLOAT64, Problem
 from ..runtime import arrays, linker
-from ..strategies import STRATEGIES
+from ..strategies import STRATEGIES, partitions
 from ..strategies.base import Strategy
 from ..table import storage
 from ..table.buckets import Bucket
@@ -42,6 +42,11 @@ def compile_everything() -> Iterator[None]:
         arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))
         yield
     for dtype in (FLOAT32, FLOAT64):
+        linker.address("overlap_add.task", dtype.itemsize)
+        yield
+        for step in partitions.STEPS:
+            linker.address(f"partitions.{step}_task", dtype.itemsize)
+            yield
         for strategy in STRATEGIES.values():
             for rows in range(1, machine.isa().tile_rows + 1):
                 p = Problem(1, 1, 1, rows, 16, 8, 9, dtype=dtype)
