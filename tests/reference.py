@@ -100,6 +100,9 @@ class Expected(NamedTuple):
     non_negative: np.ndarray  # where rule 5 holds
     dtype: np.dtype
 
+    def at(self, outputs):
+        return Expected(*(part[..., outputs] for part in self[:-1]), self.dtype)
+
 
 @np.errstate(all="ignore")
 def expect(x, w, bias=None, transposed=False, **options):

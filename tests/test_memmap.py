@@ -70,9 +70,7 @@ def test_file_to_file(kind, taps, options, interleaved, prepared, rng, tmp_path,
         assert np.abs(stored - wanted).max() < 400 * np.finfo(np.float32).eps * wanted.std()
         start = expect(samples[:, :2000], weight, **options)
         kept = slice(taps, 500)  # clear of the far end, which circular padding reads
-        check(
-            stored[:, kept], start._replace(exact=start.exact[:, kept], bound=start.bound[:, kept])
-        )
+        check(stored[:, kept], start.at(kept))
         for file in files:
             file.unlink()
     assert peaks[1] - peaks[0] < x.nbytes / 20

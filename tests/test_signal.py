@@ -209,8 +209,11 @@ def test_a_spike_or_a_gap_spoils_only_the_outputs_that_read_it(odd, where, lengt
         {"x": x, "taps": taps}[where][1:] = 0
     else:
         {"x": x, "taps": taps}[where][10] = odd
-    wanted = expect(x[None], taps[None, None, ::-1], padding="full")
-    check(signal.convolve(x, taps)[None], wanted)
+    # The scatter sum, in which nothing lies beyond the ends. Each order bounds the error.
+    for first, second in (x, taps), (taps, x):
+        wanted = expect(first[None], second[None, None], transposed=True)
+        check(signal.convolve(x, taps)[None], wanted)
+        check(signal.correlate(taps, x[::-1])[None], wanted)
 
 
 def test_changed_taps_are_seen():

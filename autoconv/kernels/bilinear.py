@@ -92,8 +92,9 @@ def _rotate(z: Complex, turns: float) -> Complex:
 
 def dft(z: Sequence[Complex], sign: int) -> list[Complex]:
     """The unscaled complex DFT whose exponent has the given sign."""
-    if len(z) == 1:
-        return list(z)
+    if len(z) % 2:  # by the definition
+        bins = [[_rotate(v, sign * k * i / len(z)) for i, v in enumerate(z)] for k in range(len(z))]
+        return [(sum(re for re, _ in terms), sum(im for _, im in terms)) for terms in bins]
     even = dft(z[::2], sign)
     odd = [_rotate(value, sign * k / len(z)) for k, value in enumerate(dft(z[1::2], sign))]
     pairs = list(zip(even, odd, strict=True))

@@ -10,17 +10,17 @@ from collections.abc import Callable, Iterator
 
 from .bilinear import Complex, dft, times
 from .language import inline, kernel, lanes, lesser
-from .layouts import Fourier, Reals
+from .layouts import ROOT_RADICES, Fourier, Reals
 from .vectors import (
     Int,
     Pointer,
     Variable,
     Vec,
-    either,
     load_columns,
     repeat,
     store_columns,
     target,
+    when,
 )
 
 CHUNK = 4096 * 4  # bytes that finish all their remaining passes while in the first-level cache
@@ -54,11 +54,17 @@ def _node_twiddles(table: Pointer, radix: int) -> list[Complex]:
     ]
 
 
+def _root_radices(radix: Int) -> Iterator[int]:
+    """A branch for each."""
+    for ways in ROOT_RADICES:
+        with when(radix.equals(ways)):
+            yield ways
+
+
 @inline
 def split_root(line: Pointer, spectrum: Pointer, size: Int, radix: Int, table: Pointer) -> None:
-    for four in either(radix.equals(4)):
-        ways = 4 if four else 8
-        twiddles, part = _node_twiddles(table, ways), size >> ways.bit_length()
+    for ways in _root_radices(radix):
+        twiddles, part = _node_twiddles(table, ways), size // (2 * ways)
         for i in repeat(0, part, target.lanes):
             z = [
                 ((line + (i + part * k)).load(), (line + (i + part * (k + ways))).load())
@@ -73,9 +79,8 @@ def merge_root(
     line: Pointer, spectrum: Pointer, size: Int, radix: Int, table: Pointer, scale: Vec, bias: Vec
 ) -> None:
     scale, bias = scale.spread(), bias.spread()
-    for four in either(radix.equals(4)):
-        ways = 4 if four else 8
-        twiddles, part = _node_twiddles(table, ways), size >> ways.bit_length()
+    for ways in _root_radices(radix):
+        twiddles, part = _node_twiddles(table, ways), size // (2 * ways)
         for i in repeat(0, part, target.lanes):
             z = [load_complex(spectrum + (i + part * k) * 2) for k in range(ways)]
             for k, (re, im) in enumerate(_merge(z, twiddles)):
@@ -152,7 +157,7 @@ def chunk_size() -> int:
 def forward(f: Fourier, line: Reals, spectrum: Reals) -> None:
     """Depth first: each chunk is finished as soon as the nodes above it have been split."""
     split_root(line, spectrum, f.size, f.first_radix, f.twiddles)
-    chunk = lesser(f.size, chunk_size())
+    chunk = lesser(f.size & -f.size, chunk_size())
     for start in range(0, f.size, chunk):
         size, nodes = f.size // f.first_radix, f.first_radix
         while size > 2 * lanes():
@@ -166,7 +171,7 @@ def forward(f: Fourier, line: Reals, spectrum: Reals) -> None:
 @kernel
 def inverse(f: Fourier, line: Reals, spectrum: Reals, gain: float, bias: float) -> None:
     """Undo `forward` if `gain` is 2 / size, destroying the spectrum, and add `bias`."""
-    chunk = lesser(f.size, chunk_size())
+    chunk = lesser(f.size & -f.size, chunk_size())
     for start in range(0, f.size, chunk):
         merge_leaves(spectrum + start, chunk, f.leaf_twiddles + start)
         size, nodes = 8 * lanes(), f.size // (8 * lanes())

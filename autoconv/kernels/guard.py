@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from ..problem import Problem
 from .language import as_bytes, greater, inline, kernel, lanes, lesser
-from .layouts import CELL, Operands, Phases, Reals, Triple
+from .layouts import ANY_FAINT, CELL, SUMMARY, Operands, Phases, Reals, Triple
 from .sizes import magnitude, peak_of
-from .vectors import I1, I64, Int, Pointer, Variable, Vec, call, repeat, target, when
+from .vectors import I1, I64, Int, Pointer, Variable, Vec, call, either, repeat, target, when
 
 LONE_OCTAVES = 8  # how far one channel may fall below its own peak, where rows ignore channels
 
@@ -47,15 +47,26 @@ def gather_peaks(
 
 
 @inline
-def raise_peaks(
+def _raise_peaks(
     peaks: Pointer, lines: Pointer, size: list[Int], keep: Int, shares: Pointer, share_step: Int
 ) -> None:
-    """A channel that the weights all but ignore counts only by its share, and so hides nothing."""
-
     def weighted(line: Int, values: Vec) -> Vec:
         return abs(values * (shares + line * share_step).broadcast())
 
-    gather_peaks(peaks, lines, size, keep, weighted)
+    for plain in either(share_step < 0):
+        gather_peaks(peaks, lines, size, keep, (lambda _, v: abs(v)) if plain else weighted)
+
+
+@kernel
+def raise_peaks(
+    a: Operands, peaks: Reals, lines: Reals, size: Triple, keep: int, channel: int, step: int
+) -> None:
+    """Gather the peaks of lines that hold `channel`, and channels `step` apart from there.
+
+    A channel that the weights all but ignore counts only by its share, and so hides nothing.
+    """
+    share_step = step if magnitude(a.survey.data[ANY_FAINT]) else -1
+    _raise_peaks(peaks, lines, size, keep, a.survey.data + SUMMARY + channel, share_step)
 
 
 @inline

@@ -24,6 +24,7 @@ COVERS, PEAK_TAKEN, NORM_TAKEN, ENERGY_TAKEN = range(TAKEN)
 FINDINGS = TAKEN + 2  # about an FFT range; see `redo.screen`
 RELIEVED, SHIFT = range(TAKEN, FINDINGS)
 MOST_BLOCKS = 4  # that an FFT task transforms together
+ROOT_RADICES = 3, 4, 6, 8  # of a long transform's first pass; all others have radix 4
 MOST_RELIEF = 16  # octaves
 MOST_TAPS = 2048  # that `direct` packs at a time
 
@@ -36,10 +37,11 @@ FACTS = 6
 EXPONENT, PEAK, NORM, ENERGY, LEAST, TRAITS = range(FACTS)  # LEAST: the least exponent but zero's
 
 # A survey of weights is a summary, then each input channel's share, then a few words for each row.
-SUMMARY = 6
+SUMMARY = 7
 (
     ANY_TRAITS,  # that some row has
     TOO_LARGE,  # the size of a sample from which no whole row's sum need be exact
+    ANY_FAINT,  # whether some channel's share is under 1
     BY_CHANNEL,  # whether some row ignores a channel that others read
     FIRST_TAPS,  # an output that reads only so many at either end, or in between, may have
     LAST_TAPS,  # a trait that its row lacks, or be far smaller than the row's others

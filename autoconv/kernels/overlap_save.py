@@ -104,7 +104,7 @@ def watch(
     size = split.phases, apart, span[COUNT] + split.taps - 1
     last, marked = span[FIRST] + (span[COUNT] - 1) * split.residues, 0
     if job.peaks_at:  # a lone line is its own peaks
-        raise_peaks(lines + job.peaks_at, lines, size, c, share, 0)
+        raise_peaks(a, lines + job.peaks_at, lines, size, c, channel, 0)
     if magnitude(a.survey.data[ANY_TRAITS]):
         note_traits(a, covered, apart, lines, size, c, reads_an_end(p, span[FIRST], last))
     for phase in range(split.phases):

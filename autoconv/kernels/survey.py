@@ -7,6 +7,7 @@ from ..problem import Problem
 from .copy import copy_matrix
 from .language import greater, kernel, lanes, lesser, real, step, whole
 from .layouts import (
+    ANY_FAINT,
     ANY_TRAITS,
     BY_CHANNEL,
     ENERGY,
@@ -48,7 +49,7 @@ from .sizes import (
 
 GLANCE = 32  # weights; random ones pass for non-negative once in 2**32 glances
 FEW_CHANNELS = 16  # among more, one that is silent by itself is usual, and does no harm
-END_OCTAVES = 8  # by which the taps that an output reads may sum to less than a row's energy
+END_OCTAVES = 4  # by which the taps that an output reads may sum to less than a row's energy
 
 
 @kernel
@@ -194,6 +195,9 @@ def task(p: Problem, job: int, a: SurveyOperands, line: Reals, index: int, previ
     for group in range(p.groups):
         shares = summary + SUMMARY + group * p.c_in
         find_shares(p, a.w, group, shares)
+        for c in range(p.c_in):
+            if shares[c] < real(1):
+                summary[ANY_FAINT] = real(1)
         for o in range(group * p.c_out, (group + 1) * p.c_out):
             survey_row(p, a, o, line)
             if 1 < p.c_in <= FEW_CHANNELS and has_faint_pair(p, a.w, o, shares):

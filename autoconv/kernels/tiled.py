@@ -61,10 +61,11 @@ def watch(
 ) -> int:
     """Show the guard the staged `channels` (group, first, count). Returns 1 if it marked any."""
     split, (group, c, count) = job.split, channels
-    shares = a.survey.data + SUMMARY + group * p.c_in + c
+    channel = group * p.c_in + c
+    shares = a.survey.data + SUMMARY + channel
     for phase in range(split.phases):
         size, keep = (count, split.phases * job.plane, job.plane), c + phase
-        raise_peaks(lines + job.peaks_at, lines + phase * job.plane, size, keep, shares, 1)
+        raise_peaks(a, lines + job.peaks_at, lines + phase * job.plane, size, keep, channel, 1)
 
     first = firsts[1] * job.hop * split.residues + firsts[2]
     if magnitude(a.survey.data[ANY_TRAITS]):

@@ -84,6 +84,7 @@ class Int:
     __add__ = __radd__ = _operator("add")
     __sub__ = _operator("sub")
     __mul__ = __rmul__ = _operator("mul")
+    __floordiv__ = _operator("udiv")
     __mod__ = _operator("urem")
     __rshift__ = _operator("ashr")
     __and__ = _operator("and_")
@@ -173,7 +174,11 @@ class Vec:
         return Vec(call(f"llvm.{name}.{lanes}f{target.bits.width}", kind, *values))
 
     def __abs__(self) -> Vec:
-        return self._intrinsic("fabs")
+        if not isinstance(self.value.type, ir.VectorType):
+            return self._intrinsic("fabs")
+        bits = self._bits()  # as integers, so that `peak` becomes one instruction
+        unsigned = ir.Constant(bits.type, [2 ** (target.bits.width - 1) - 1] * bits.type.count)
+        return Vec(target.builder.bitcast(target.builder.and_(bits, unsigned), self.value.type))
 
     def root(self) -> Vec:
         return self._intrinsic("sqrt")

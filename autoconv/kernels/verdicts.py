@@ -39,7 +39,7 @@ from .sizes import exponent_of, magnitude, mantissa_bits, of_magnitude, scaled
 
 FAR = 1 << 20  # beyond any sum of two exponents
 ALLOWED_OCTAVES = 9  # rule 1 allows 2**10 eps; the rest is for sums over channels
-TRANSFORM_ERROR = 12  # eps of a pair's largest possible sum; tones that match come to about 4
+TRANSFORM_ERROR = 20  # eps of a pair's largest possible sum; twice the most that is known
 PAIRS_AN_EPS = 32  # what summing the pairs adds to that
 
 

@@ -1,5 +1,6 @@
 """What every strategy is, and what every plan is."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from functools import lru_cache
@@ -75,6 +76,10 @@ class Strategy(ABC):
     def applies(self, p: Problem) -> bool:
         """A promise that the plan is right, and needs no absurd amount of memory."""
         return True
+
+    def most_threads(self, p: Problem) -> tuple[int, int]:
+        """How many could share a run, and how many the packing of weights."""
+        return (sys.maxsize, sys.maxsize) if self.compiled else (1, 1)
 
     @abstractmethod
     def work(self, p: Problem) -> Work: ...

@@ -14,11 +14,11 @@ from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
 from .base import LARGEST_SCRATCH, Plan, Work, beyond, evenly, traffic, work_of
 from .direct import tile_cycles
-from .fourier import fourier, least_size, transform_cycles
+from .fourier import fourier, least_size, size_for, transform_cycles
 from .guard import GuardedPlan, Transform, Transformed, guarded_phases
 
 SAFE_OCTAVES = 6
-ERROR_OCTAVES = 3
+ERROR_OCTAVES = 4  # constants and tones under one large tap come to 10 eps
 LEAST_LIMIT = 2.0**20  # weights that leave samples less room than this are not transformed
 LARGEST_TURNED = 26 << 20  # bytes
 LARGEST = {size: float(np.finfo(f"f{size}").max) for size in (4, 8)}
@@ -35,21 +35,30 @@ class Fft(Transform):
 
     def size(self, p: Problem) -> int:
         _, residues, _, taps, _ = split(p.taps, p.stride, p.dilation)
-        needed = min(self.ratio * taps, ceil_div(p.outputs, residues) + taps - 1)
-        return max(1 << (needed - 1).bit_length(), least_size(p.dtype.itemsize))
+        usual = max(1 << (self.ratio * taps - 1).bit_length(), least_size(p.dtype.itemsize))
+        return min(usual, size_for(ceil_div(p.outputs, residues) + taps - 1, p.dtype.itemsize))
 
     def footprint(self, p: Problem) -> tuple[int, int]:
         terms = p.c_in * split(p.taps, p.stride, p.dilation).phases
         size = self.size(p) * p.dtype.itemsize
         return p.groups * p.c_out * terms * size, (2 * terms + 2) * size
 
+    def _blocks(self, p: Problem, size: int) -> int:
+        """Of one group."""
+        _, residues, _, taps, _ = split(p.taps, p.stride, p.dilation)
+        lines = p.batch * min(residues, p.outputs)
+        return lines * ceil_div(p.outputs, residues * (size - taps + 1))
+
+    def most_threads(self, p: Problem) -> tuple[int, int]:
+        """Threads do not share a transform."""
+        rows = p.groups * p.c_out
+        return rows * self._blocks(p, self.size(p)), rows * p.c_in
+
     def whole_work(self, p: Problem) -> Work:
         itemsize, size = p.dtype.itemsize, self.size(p)
         phases, residues, step, taps, _ = split(p.taps, p.stride, p.dilation)
         terms, vectors = p.c_in * phases, size / machine.isa().lanes(itemsize)
-        blocks = (
-            p.batch * min(residues, p.outputs) * ceil_div(p.outputs, residues * (size - taps + 1))
-        )
+        blocks = self._blocks(p, size)
         transform = transform_cycles(size, itemsize)
         spectra = p.groups * p.c_out * terms
         return Work(

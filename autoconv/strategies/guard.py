@@ -1,7 +1,6 @@
 """The accuracy guard: survey the weights, run a transform, and repair what it marks as at risk."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from ..kernels.layouts import (
     SURVEYED_AT_ONCE,
     Phases,
 )
+from ..lazy import cached_property
 from ..problem import Problem, ceil_div, split
 from ..runtime.arrays import native
 from ..runtime.launcher import launcher
@@ -47,20 +47,6 @@ class Transformed(NamedTuple):
     finite: bool = False  # all weights are known to be
 
 
-@lru_cache(256)
-def _surveyor(weights: Problem) -> Callable[..., int]:
-    cycles = CYCLES_A_ROW * weights.groups * weights.c_out + weights.terms
-    return launcher("survey.task", weights, (), 1, cycles, 1, SURVEYED_AT_ONCE + FACTS)
-
-
-def survey(p: Problem, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """What `kernels/survey.py` finds."""
-    found = np.empty(SUMMARY + p.groups * (p.c_in + ROW * p.c_out), p.dtype)
-    sizes = 0, p.groups, p.c_in, p.c_out, 0, 0, p.taps
-    _surveyor(Problem(*sizes, open_ends=p.open_ends, dtype=p.dtype))(weight, bias, found)
-    return found
-
-
 def mark_open_ends(p: Problem, surveyed: np.ndarray, marks: np.ndarray) -> bool:
     """Mark the outputs that read only a part of the weights unlike the whole, if there are any."""
     first_taps, last_taps, inner_taps = map(int, surveyed[FIRST_TAPS : INNER_TAPS + 1].tolist())
@@ -84,15 +70,26 @@ class GuardedPlan(Plan):
     def __init__(self, p: Problem, threads: int, launch: Callable[..., int]) -> None:
         self.problem, self.threads, self.launch = p, threads, launch
         self.marks_shape = p.batch, p.groups, ceil_div(p.outputs, CELL)
-        self.repair = Repair(p, threads)
+
+    @cached_property
+    def repair(self) -> Repair:
+        return Repair(self.problem, self.threads)
 
     def transform_weights(self, weight: np.ndarray, bias: np.ndarray) -> Transformed:
         raise NotImplementedError
 
+    @cached_property
+    def _survey(self) -> Callable[..., int]:
+        p = self.problem
+        cycles = CYCLES_A_ROW * p.groups * p.c_out + p.terms
+        return launcher("survey.task", p, (), 1, cycles, 1, SURVEYED_AT_ONCE + FACTS)
+
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         p = self.problem
         weight, bias = native(weight, p.dtype), plain_bias(bias, p.dtype)
-        return weight, self.transform_weights(weight, bias), survey(p, weight, bias)
+        surveyed = np.empty(SUMMARY + p.groups * (p.c_in + ROW * p.c_out), p.dtype)
+        self._survey(weight, bias, surveyed)
+        return weight, self.transform_weights(weight, bias), surveyed
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         plain, (weight, bias, operands, refused, finite), surveyed = packed

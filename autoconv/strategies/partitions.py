@@ -37,18 +37,19 @@ from .nonfinite import all_finite, finite_part, with_non_finite
 
 STEPS = "measure", "judge", "transform", "multiply", "finish"  # the launches of a level
 FEWEST_PIECES = 8  # so that each block of outputs reads several blocks of both lines whole
-MOST_PIECES = 64  # past this, products take longer than transforms that outgrow the cache
+MOST_PIECES = 32  # past this, products take longer than transforms that outgrow the cache
 FINER = 8  # each level's blocks are this much shorter
 LEVEL_CYCLES = 150_000  # Python's share of one level
-PAIR_CYCLES = 4  # for a product of two vectors of bins
+PAIR_CYCLES = 7  # for a product of two vectors of bins
 MEASURE_CYCLES = 12  # for each vector of a block
 JUDGE_CYCLES = 40  # for each pair
 SAMPLES_A_TASK = 1 << 14
-LONGEST_STRETCH = 1 << 21  # outputs; or this many times the kernel's length:
-KERNELS_A_STRETCH = 4
+LONGEST_STRETCH = 1 << 18  # outputs, whose spectra stay in cache
+KERNELS_A_STRETCH = 8  # if that is more
 TERMS_A_SAMPLE = 24  # that NumPy adds in the time that counting them by convolution takes
 TERMS_A_CALL = 4000  # the same, in the time that it takes to start
 WIDE_GAP = 1 << 15  # unmarked outputs that repay taking their two sides apart
+UNMARKED = np.zeros(1, np.uint8)
 
 
 def first_block(shorter: int, itemsize: int) -> int:
@@ -62,7 +63,11 @@ def level_cycles(samples: int, shorter: int, outputs: int, itemsize: int) -> tup
     """The first level's transforms and its products. `samples` is both lines' lengths together."""
     block = first_block(shorter, itemsize)
     vectors = block / machine.isa().lanes(itemsize)
-    transforms = (samples + outputs) / block * (transform_cycles(2 * block, itemsize) + MEASURE_CYCLES * vectors)
+    transforms = (
+        (samples + outputs)
+        / block
+        * (transform_cycles(2 * block, itemsize) + MEASURE_CYCLES * vectors)
+    )
     return transforms, PAIR_CYCLES * vectors * min(outputs, samples - shorter) * shorter / block**2
 
 
@@ -73,7 +78,8 @@ def stretch(kernel: int) -> int:
 
 def clusters(marks: np.ndarray, kernel: int) -> Iterator[tuple[int, int]]:
     """The first and the end of each run of marked cells, where narrow gaps do not count."""
-    edges = np.flatnonzero(np.diff(marks, prepend=np.uint8(0), append=np.uint8(0)))
+    bordered = np.concatenate([UNMARKED, marks, UNMARKED])
+    edges = (bordered[1:] != bordered[:-1]).nonzero()[0]
     starts, stops = edges[::2], edges[1::2]
     wide = np.flatnonzero(starts[1:] - stops[:-1] > max(WIDE_GAP, kernel // 2) // CELL).tolist()
     if len(edges):

@@ -4,9 +4,12 @@ The choice is made for each item and group from its own marks, so that the rest 
 changes its bits.
 """
 
+import math
+
 import numpy as np
 
 from ..kernels.layouts import CELL
+from ..lazy import cached_property
 from ..problem import Problem
 from ..runtime.arrays import contiguous
 from .direct import DirectPlan, marked_cycles
@@ -25,16 +28,20 @@ class Repair:
         work = pairs_work(self.problem, outputs)
         return work.call + HARD_DATA * work.cycles
 
+    @cached_property
+    def _few_cells(self) -> float:
+        """So many marked cells of one line are cheaper by direct sums, wherever they lie."""
+        p = self.problem
+        if not PARTITIONED.applies(p):
+            return math.inf
+        one_cell = marked_cycles(np.ones(1, np.uint8), p.c_out, p.dtype.itemsize)
+        return self._partition_cycles(1) / (p.terms * one_cell)
+
     def _long_runs(self, marks: np.ndarray) -> list[tuple[int, int, range]]:
         """The places that are cheaper in partitions. Their marks are taken away."""
         p, itemsize, places = self.problem, self.problem.dtype.itemsize, []
-        least = self._partition_cycles(1) / p.terms
-        if marked_cycles(marks.reshape(-1), p.c_out, itemsize) <= least:
-            return []
-        for item, group in np.argwhere(marks.any(axis=2)).tolist():
+        for item, group in np.argwhere(marks.sum(axis=2) > self._few_cells).tolist():
             line = marks[item, group]
-            if marked_cycles(line, p.c_out, itemsize) <= least:
-                continue
             for first, stop in clusters(line, p.span // p.stride):
                 outputs = range(first * CELL, min(stop * CELL, p.outputs))
                 direct = p.terms * marked_cycles(line[first:stop], p.c_out, itemsize)
@@ -54,7 +61,7 @@ class Repair:
     ) -> None:
         """`finite` says that all weights are known to be."""
         p = self.problem
-        places = self._long_runs(marks) if PARTITIONED.applies(p) else []
+        places = self._long_runs(marks) if np.count_nonzero(marks) > self._few_cells else []
         for place in places:
             solve_outputs(p, x, weight, bias, y, place, self.threads)
         if not places or marks.any():

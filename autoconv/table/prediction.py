@@ -34,10 +34,9 @@ _COLUMNS = {name: column for column, name in enumerate(STRATEGIES)}
 def counts(strategy: Strategy, p: Problem, threads: int) -> tuple[float, ...]:
     """`Work`, with each count divided among the threads that will share it."""
     call, arithmetic, reading, writing, steps, weights, memory, *packing = work_of(strategy, p)
-    if not strategy.compiled:
-        threads = 1
-    team = useful_threads(arithmetic + reading + writing + steps + weights + memory, threads)
-    packers = useful_threads(packing[0] + packing[1], threads)
+    runners, packers = (min(threads, most) for most in strategy.most_threads(p))
+    team = useful_threads(arithmetic + reading + writing + steps + weights + memory, runners)
+    packers = useful_threads(packing[0] + packing[1], packers)
     return (
         call + 3000 * (team > 1),
         arithmetic / team,

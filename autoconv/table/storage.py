@@ -15,7 +15,7 @@ from ..runtime.threads import MOST_THREADS
 from .buckets import DTYPES, Bucket
 
 FORMAT = 1
-KERNELS = 1  # raised whenever kernels or operation counts change enough to outdate measurements
+KERNELS = 2  # raised whenever kernels or operation counts change enough to outdate measurements
 LARGEST_FILE = 32 << 20
 SUFFIX = ".autoconv-table.json"
 

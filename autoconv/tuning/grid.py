@@ -87,7 +87,7 @@ def _framed(d: _Draws) -> Sizes:
 
 
 def _long(d: _Draws) -> Sizes:
-    kernel = d.choice([d.size(48, 1000), d.size(48, 1000), d.size(1000, 200_000)])
+    kernel = d.choice([d.size(48, 1000), d.size(48, 1000), d.size(1000, 500_000)])
     channels = d.choice(
         [
             {},

@@ -1,0 +1,146 @@
+"""Partitions and slices: right at every level, and with no cliff at any limit."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from problems import DATA, make, random_case, shape_id
+
+import autoconv
+from autoconv import dispatch, signal
+from autoconv.problem import Problem
+from autoconv.strategies import STRATEGIES, partitions, repair, slices
+
+TRANSPOSED = {"transposed": True}
+
+
+@pytest.fixture
+def every_level(monkeypatch):
+    """Make direct sums look dear, so that small problems go down all the levels."""
+    for module in partitions, repair:
+        monkeypatch.setattr(module, "marked_cycles", lambda *arguments: 1e9)
+    monkeypatch.setattr(partitions, "LONGEST_STRETCH", 2000)
+    monkeypatch.setattr(partitions, "KERNELS_A_STRETCH", 2)
+    monkeypatch.setattr(partitions, "WIDE_GAP", 64)
+    dispatch.forget()
+    yield
+    dispatch.forget()
+
+
+@pytest.mark.parametrize("data", DATA)
+@pytest.mark.parametrize("seed", range(3))
+def test_partitions_on_awkward_data(data, seed, every_level):
+    case = random_case([seed, len(data)], data=data, long=True)
+    for strategy in "fft:partitioned", "fft:2x":
+        case.check(case.run(strategy), strategy)
+
+
+@pytest.mark.parametrize("data", DATA)
+def test_two_long_lines(data, dtype, every_level):
+    case = make((1, 1, 1, 5000, 4200), dtype, data=data, bias=False, transposed=True)
+    case.check(case.run("fft:partitioned"))
+    case.check(signal.convolve(case.w[0], case.x[0])[None])
+
+
+def test_many_values_that_are_not_finite(rng, dtype):
+    case = make((1, 1, 2, 6000, 900), dtype, bias=False)
+    case.x[..., 2000:3500], case.w[0], case.w[1, 0, :600] = -np.inf, abs(case.w[0]), np.inf
+    case.check(case.run("fft:partitioned"))
+
+
+@pytest.mark.parametrize("bits", [16, 19, 20])
+def test_sums_of_whole_numbers_up_to_the_last_bit(bits, rng):
+    """The largest are so near 2**53 that a transform's own error is several units."""
+    a, b = rng.integers(2 ** (bits - 1), 2**bits, (2, 8000))
+    a[::3] *= -1
+    wanted = np.convolve(a, b)
+    assert 2.0**bits * abs(b).sum() < 2**53
+    for strategy in "fft:partitioned", "fft:2x":
+        x, w = np.float64([a]), np.float64([[b[::-1]]])
+        assert_array_equal(autoconv.conv1d(x, w, padding="full", strategy=strategy)[0], wanted)
+
+
+def test_two_recordings_are_correlated_exactly(rng):
+    a = rng.integers(-(2**15), 2**15, 2_097_153)
+    b = np.roll(a, 12_345)
+    y = signal.correlate(np.float64(a), np.float64(b))
+    assert y.argmax() == len(a) - 1 - 12_345
+    for lag in 0, 1, 777_777, len(a) - 5:
+        assert y[len(a) - 1 + lag] == a[lag:] @ b[: len(b) - lag]
+
+
+@pytest.fixture(params=["packing", "terms"])
+def low_limits(request, monkeypatch):
+    limits = {"LARGEST_PACKING": 30_000, "LARGEST_SLICE": 10_000}
+    for name, limit in (limits if request.param == "packing" else {"MOST_TERMS": 90}).items():
+        monkeypatch.setattr(slices, name, limit)
+    monkeypatch.setattr(slices, "BLOCK_ELEMENTS", 500)
+    dispatch.forget()
+    yield
+    dispatch.forget()
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((2, 23, 23, 900, 100), {"groups": 23, "padding": "causal"}),
+        ((2, 18, 10, 700, 11), {"groups": 2, "padding": 7, "padding_mode": "reflect"}),
+        ((1, 1, 2, 6000, 2501), {"stride": 2, "dilation": 3, "padding": 2000}),
+        ((2, 20, 7, 150, 17), TRANSPOSED | {"stride": 3, "padding": 2}),
+    ],
+    ids=shape_id,
+)
+@pytest.mark.parametrize("data", ["normal", "mixed", "image", "nan_weight"])
+def test_slices(shape, options, data, low_limits):
+    case = make(shape, data=data, **options)
+    for strategy in "direct:time", "winograd:6", "spectral:32", "fft:4x":
+        layer = case.prepare(strategy)
+        for result in case.run(strategy), layer(case.x), layer(case.x):
+            case.check(result, strategy)
+
+
+def test_slices_keep_within_the_limits():
+    fft = STRATEGIES["fft:2x"]
+    for sizes in (1025, 1, 1, 2**17), (1, 500, 500, 3000), (1, 9000, 1, 3000), (1, 1, 1, 10**8):
+        p = Problem(1, *sizes[:3], 2 * sizes[3], sizes[3] + 1, sizes[3])
+        packing, scratch = fft.footprint(fft.slice_of(p))
+        assert packing <= slices.LARGEST_SLICE
+        assert scratch <= slices.LARGEST_SCRATCH
+
+
+def sweep(low, high):
+    """Sizes that grow by a tenth, with those on both sides of each power of two."""
+    powers = {2**n + extra for n in range(40) for extra in (0, 1)}
+    steps = {round(size) for size in np.geomspace(low, high, int(10 * np.log(high / low)))}
+    return sorted(size for size in powers | steps if low <= size <= high)
+
+
+# Each gives (groups, c_in, c_out, length, taps) for a size.
+SWEEPS = {
+    "two lines": (lambda n: (1, 1, 1, n, n), 64, 10**8),
+    "taps of a long line": (lambda n: (1, 1, 1, 10**8, n), 8, 10**8),
+    "length under a long kernel": (lambda n: (1, 1, 1, n, 10**5), 10**5, 10**9),
+    "depthwise channels": (lambda n: (n, 1, 1, 2**17, 2**17), 8, 10_000),
+    "depthwise taps": (lambda n: (256, 1, 1, n, n), 16, 10**7),
+    "bank of filters": (lambda n: (1, 1, n, 10**6, 50_000), 8, 20_000),
+    "input channels": (lambda n: (1, n, 1, 10**5, 4000), 8, 10**5),
+    "dense channels": (lambda n: (1, n, n, 20_000, 7), 8, 20_000),
+    "dense channels, long kernel": (lambda n: (1, n, n, 10**5, 2000), 8, 2000),
+    "dense taps": (lambda n: (1, 16, 16, 4 * n, n), 8, 10**7),
+}
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.parametrize("prepared", [False, True])
+def test_predicted_time_never_doubles_at_a_step(name, prepared, dtype):
+    sizes, *extent = SWEEPS[name]
+    settings = dispatch.Settings(2, prepared)
+
+    def predicted(size):
+        *channels, length, taps = sizes(size)
+        p = Problem(1, *channels, length, length, taps, pad_left=taps - 1, dtype=dtype)
+        return dispatch.expected_times(p, settings)[dispatch.choose(p, settings).name]
+
+    times = {size: predicted(size) for size in sweep(*extent)}
+    assert {b: times[b] / times[a] for a, b in pairwise(times) if times[b] > 2 * times[a]} == {}
