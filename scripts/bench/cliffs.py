@@ -76,6 +76,40 @@ def _training(shape: Shape, **options: Any) -> Contest:
     return Contest(ours, "torch", partial(step, plain))
 
 
+def _long_depthwise(channels: int, taps: int) -> Contest:
+    from scipy import fft, signal
+
+    x, w = np.random.default_rng(0).standard_normal((2, channels, taps), np.float32)
+
+    def theirs() -> Sequence[Any]:
+        with fft.set_workers(autoconv.get_num_threads()):
+            return [signal.fftconvolve(x, w[:, ::-1], axes=1)[:, :taps]]
+
+    ours = partial(autoconv.conv1d, x, w[:, None], padding="causal", groups=channels)
+    return Contest({"one-shot": lambda: [ours()]}, "scipy", theirs)
+
+
+def _nan_weight(channels: int, length: int, taps: int) -> Contest:
+    """The peer is the same layer without the NaN. Only the channels that lack it are compared."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((4, channels, length), np.float32)
+    weight = rng.standard_normal((channels, 1, taps), np.float32)
+    spoilt = weight.copy()
+    spoilt[0, 0, taps // 3] = np.nan
+
+    def call(w: np.ndarray) -> Sequence[Any]:
+        return [autoconv.conv_transpose1d(x, w, stride=2, groups=channels)[:, 1:]]
+
+    return Contest({"one-shot": partial(call, spoilt)}, "no NaN", partial(call, weight))
+
+
+def _differences(length: int) -> Contest:
+    times = 2**60 + np.random.default_rng(0).integers(10**9, size=length).cumsum()
+    taps = np.array([1, -1])
+    ours = {"signal": lambda: [autoconv.signal.convolve(times, taps, "valid")]}
+    return Contest(ours, "numpy", lambda: [np.convolve(times, taps, "valid")])
+
+
 def _layer_case(build: Callable[..., Contest], shape: Shape, **options: Any) -> Case:
     words = [build.__name__.lstrip("_"), ",".join(map(str, shape))]
     words += [f"{option}={value}" for option, value in options.items()]
@@ -96,6 +130,10 @@ CASES = [
     _layer_case(_training, (8, 64, 64, 1024, 3), dilation=256, padding=256, padding_mode="reflect"),
     _layer_case(_training, (4, 32, 32, 600, 3), dilation=512, padding=512, padding_mode="circular"),
     _layer_case(_training, (4, 96, 96, 500, 5), dilation=99, padding=198, padding_mode="replicate"),
+    Case("depthwise, 1,024 channels of 131,072 taps", partial(_long_depthwise, 1024, 2**17)),
+    Case("depthwise, 1,025 channels of 131,072 taps", partial(_long_depthwise, 1025, 2**17)),
+    Case("a NaN weight, depthwise transposed", partial(_nan_weight, 64, 8000, 4096)),
+    *(Case(f"differences of {n:,} int64", partial(_differences, n)) for n in (10**4, 10**6)),
 ]
 
 

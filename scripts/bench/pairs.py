@@ -14,7 +14,7 @@ from .report import duration, progress, show, summarise, times, versus
 from .timing import ALL_THREADS, race, use_threads
 
 FILL = 9.97e36  # netCDF's
-MOST_DIRECT_PRODUCTS = 5e10  # for numpy.convolve
+MOST_DIRECT_PRODUCTS = 5e9  # for numpy.convolve
 OUTPUTS_CHECKED = 12
 Pair = tuple[np.ndarray, np.ndarray]
 
