@@ -12,11 +12,12 @@ import numpy as np
 
 from .. import machine
 from ..kernels import layouts
+from ..problem import INT64
 from . import linker
-from .memory import aligned_empty
+from .memory import aligned_empty, recycled
 
 MOST_THREADS = 1024
-KEPT_WORKSPACE = 1 << 26  # bytes; a larger one lasts for one call
+KEPT_WORKSPACE = 1 << 26  # bytes; a larger one is recycled, as results are
 _WORD = ctypes.c_void_p
 
 
@@ -88,9 +89,10 @@ class Caller(threading.local):
         self.workspace[layouts.POOL] = pool.words.ctypes.data
 
     def enlarged(self, words: int) -> np.ndarray:
-        workspace = aligned_empty(words + words // 4, np.int64)
+        kept = 8 * words <= KEPT_WORKSPACE
+        workspace = aligned_empty(words + words // 4, INT64) if kept else recycled((words,), INT64)
         workspace[: layouts.SLOT] = self.workspace[: layouts.SLOT]
-        if 8 * words <= KEPT_WORKSPACE:
+        if kept:
             self.workspace = workspace
         return workspace
 

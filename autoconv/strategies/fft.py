@@ -14,11 +14,12 @@ from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
 from .base import LARGEST_SCRATCH, Plan, Work, beyond, evenly, traffic, work_of
 from .direct import tile_cycles
-from .fourier import fourier, least_size, size_for, transform_cycles
+from .fourier import fourier, size_for, transform_cycles
 from .guard import GuardedPlan, Transform, Transformed, guarded_phases
 
 SAFE_OCTAVES = 6
 ERROR_OCTAVES = 4  # constants and tones under one large tap come to 10 eps
+FINER_SIZES_FROM = 1 << 18  # samples; below, a power of two repays itself in fewer blocks
 LEAST_LIMIT = 2.0**20  # weights that leave samples less room than this are not transformed
 LARGEST_TURNED = 26 << 20  # bytes
 LARGEST = {size: float(np.finfo(f"f{size}").max) for size in (4, 8)}
@@ -35,8 +36,10 @@ class Fft(Transform):
 
     def size(self, p: Problem) -> int:
         _, residues, _, taps, _ = split(p.taps, p.stride, p.dilation)
-        usual = max(1 << (self.ratio * taps - 1).bit_length(), least_size(p.dtype.itemsize))
-        return min(usual, size_for(ceil_div(p.outputs, residues) + taps - 1, p.dtype.itemsize))
+        samples = self.ratio * taps
+        if samples <= FINER_SIZES_FROM:
+            samples = 1 << (samples - 1).bit_length()
+        return size_for(min(samples, ceil_div(p.outputs, residues) + taps - 1), p.dtype.itemsize)
 
     def footprint(self, p: Problem) -> tuple[int, int]:
         terms = p.c_in * split(p.taps, p.stride, p.dilation).phases

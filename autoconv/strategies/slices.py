@@ -1,23 +1,23 @@
 """A problem past a strategy's limits, as slices within them.
 
-Groups are cut first and then output channels, which need nothing more than views. Slices of input
-channels or of taps have their results added up.
+Slices of groups or of output channels need nothing more than views. Slices of input channels or of
+taps have their results added up.
 """
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from ..problem import FLOAT64, Problem, ceil_div
+from ..problem import FLOAT64, Problem, ceil_div, round_up
 from ..runtime.arrays import empty
 from .base import LARGEST_PACKING, LARGEST_SCRATCH, MOST_TERMS, Plan, Strategy, Work, evenly
 from .blockwise import BLOCK_ELEMENTS, store
 
-LARGEST_SLICE = LARGEST_PACKING // 8  # bytes of transformed weights
+LARGEST_SLICE = LARGEST_PACKING // 2  # bytes of transformed weights
 AXES = "groups", "c_out", "c_in", "taps"
 
 
@@ -34,29 +34,27 @@ class Sliceable(Strategy):
     @abstractmethod
     def whole_plan(self, p: Problem, threads: int) -> Plan: ...
 
-    def _excess(self, p: Problem, packing_limit: int) -> tuple[float, float]:
-        """How many times too large the weights are in all, and for one output channel."""
+    def _axes_to_cut(self, p: Problem, packing_limit: int) -> list[str]:
+        """Those that would bring a problem nearer to the limits; none if it is within them."""
         packing, scratch = self.footprint(p)
-        return packing / packing_limit, max(scratch / LARGEST_SCRATCH, p.terms / MOST_TERMS)
+        axes: tuple[str, ...] = ()
+        if scratch > LARGEST_SCRATCH or p.terms > MOST_TERMS:
+            axes = AXES[2:]
+        elif packing > packing_limit:
+            axes = AXES[:1] if p.groups > 1 else AXES[1:]
+        return [axis for axis in axes if getattr(p, axis) > _unit(p, axis)]
 
     def slice_of(self, p: Problem) -> Problem:
         """The sizes of the largest slice: `p` itself if it is within the limits."""
-        if max(self._excess(p, LARGEST_PACKING)) <= 1:
+        if not self._axes_to_cut(p, LARGEST_PACKING):
             return p
-        while True:
-            in_all, in_a_row = self._excess(p, LARGEST_SLICE)
-            axes = AXES[2:] if in_a_row > 1 else AXES if in_all > 1 else ()
-            axis = next((name for name in axes if getattr(p, name) > _unit(p, name)), None)
-            if axis is None:
-                return p
-            size, unit = getattr(p, axis), _unit(p, axis)
-            wanted = int(size / (in_a_row if in_a_row > 1 else in_all)) // unit * unit
-            p = p._replace(**{axis: min(evenly(size, wanted, unit), (size - 1) // unit * unit)})
+        part = item = p._replace(batch=1)  # slices set the order of sums, which the batch must not
+        while axes := self._axes_to_cut(part, LARGEST_SLICE):
+            choices = [_smaller(item, part, axis) for axis in axes]
+            part = min(choices, key=lambda choice: sum(self._sliced_work(item, choice)))
+        return part._replace(batch=p.batch)
 
-    def work(self, p: Problem) -> Work:
-        part = self.slice_of(p)
-        if part is p:
-            return self.whole_work(p)
+    def _sliced_work(self, p: Problem, part: Problem) -> Work:
         slices = prod(getattr(p, axis) / getattr(part, axis) for axis in AXES)
         work = Work._make(slices * count for count in self.whole_work(part))
         unkept = max(0, 1 - LARGEST_PACKING / (slices * self.footprint(part)[0] + 1))
@@ -68,6 +66,10 @@ class Sliceable(Strategy):
             packing_memory=(1 - unkept) * work.packing_memory,
         )
 
+    def work(self, p: Problem) -> Work:
+        part = self.slice_of(p)
+        return self.whole_work(p) if part is p else self._sliced_work(p, part)
+
     def plan(self, p: Problem, threads: int) -> Plan:
         part = self.slice_of(p)
         return self.whole_plan(p, threads) if part is p else Sliced(self, p, part, threads)
@@ -78,9 +80,18 @@ def _unit(p: Problem, axis: str) -> int:
     return {"c_out": p.interleave, "taps": 2 * p.stride}.get(axis, 1)
 
 
+def _smaller(p: Problem, part: Problem, axis: str) -> Problem:
+    """A part that takes about a quarter more slices along one axis."""
+    total, size, unit = getattr(p, axis), getattr(part, axis), _unit(p, axis)
+    slices = ceil_div(total, size)
+    less: Any = round_up(ceil_div(total, slices + 1 + slices // 4), unit)
+    return part._replace(**{axis: min(less, (size - 1) // unit * unit)})
+
+
 def _ranges(p: Problem, part: Problem, axis: str) -> list[range]:
     total, size = getattr(p, axis), getattr(part, axis)
-    return [range(start, min(start + size, total)) for start in range(0, total, size)]
+    starts = range(0, max(1, total - _unit(p, axis) + 1), size)  # the last is never under a unit
+    return [range(start, stop) for start, stop in pairwise([*starts, total])]
 
 
 def _within(groups: range, channels: range, each: int) -> slice:
@@ -111,7 +122,7 @@ class Sliced(Plan):
         p, (weight, bias, kept), (groups, c_out, c_in, taps) = self.problem, packed, where
         child = child._replace(groups=len(groups), c_out=len(c_out), c_in=len(c_in), taps=len(taps))
         child = child._replace(pad_left=child.pad_left - taps.start * p.dilation)
-        plan, rows = self.strategy.plan(child, self.threads), _within(groups, c_out, p.c_out)
+        plan, rows = self.strategy.whole_plan(child, self.threads), _within(groups, c_out, p.c_out)
         if (own := kept.get((where, plan.packing))) is None:
             part = weight[rows, c_in.start : c_in.stop, taps.start : taps.stop]
             own = plan.pack(part, None if bias is None or c_in.start or taps.start else bias[rows])
