@@ -113,8 +113,8 @@ def _plan_floats(settings: Settings, p: Problem) -> Plan:
         return _plan_strategy(settings, p)
     if not ends(p):
         return _plan_strategy(settings, p._replace(open_ends=0))
-    once = settings._replace(prepared=False)
-    return OpenEnds(p, _plan_strategy(settings, p), partial(_plan_strategy, once))
+    once = partial(_plan_strategy, settings._replace(prepared=False))
+    return OpenEnds(p, _plan_strategy(settings, p), once, settings.threads)
 
 
 def plan(p: Problem, settings: Settings, input_is_native: bool = True) -> Plan:

@@ -72,7 +72,7 @@ def test_two_recordings_are_correlated_exactly(rng):
 
 @pytest.fixture(params=["packing", "terms"])
 def low_limits(request, monkeypatch):
-    limits = {"LARGEST_PACKING": 30_000, "LARGEST_SLICE": 10_000}
+    limits = {"LARGEST_PACKING": 10_000}
     for name, limit in (limits if request.param == "packing" else {"MOST_TERMS": 90}).items():
         monkeypatch.setattr(slices, name, limit)
     monkeypatch.setattr(slices, "BLOCK_ELEMENTS", 500)
@@ -105,7 +105,7 @@ def test_slices_keep_within_the_limits():
     for sizes in (1025, 1, 1, 2**17), (1, 500, 500, 3000), (1, 9000, 1, 3000), (1, 1, 1, 10**8):
         p = Problem(1, *sizes[:3], 2 * sizes[3], sizes[3] + 1, sizes[3])
         packing, scratch = fft.footprint(fft.slice_of(p))
-        assert packing <= slices.LARGEST_SLICE
+        assert packing <= slices.LARGEST_PACKING
         assert scratch <= slices.LARGEST_SCRATCH
 
 

@@ -14,6 +14,7 @@ from ..runtime.arrays import empty, native
 from ..strategies.base import Plan
 from ..strategies.blockwise import store
 from ..strategies.nonfinite import all_finite, with_non_finite
+from ..strategies.partitioned import solve_outputs
 from . import Planner
 
 LONG = 4096  # taps, from which a look at the weights costs little beside the convolution
@@ -44,34 +45,38 @@ class _Packed:
 class OpenEnds(Plan):
     """`inner` solves `p` with zeros beyond its ends, as do the plans that `planner` makes."""
 
-    def __init__(self, p: Problem, inner: Plan, planner: Planner) -> None:
-        self.problem, self.inner, self.planner = p, inner, planner
+    def __init__(self, p: Problem, inner: Plan, planner: Planner, threads: int) -> None:
+        self.problem, self.inner, self.planner, self.threads = p, inner, planner, threads
         self.packing = "open", inner.packing
         self.one_row = p.groups * p.c_out == p.out_step == 1
-        self.mostly_ends = p.taps >= LONG and 2 * sum(map(len, ends(p))) > p.outputs
+        self.two_long_lines = p.groups * p.c_in * p.c_out == 1 and p.taps >= LONG
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return _Packed(self.inner.pack(weight, bias), weight, bias)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p = self.problem
-        if self.mostly_ends and len(packed.spoilt_groups(p.groups)) == p.groups:
-            return self._mend(x, packed, [range(p.outputs)], y)
+        if self.two_long_lines and len(packed.spoilt_groups(1)):  # partitions need no mending
+            w = native(packed.weight, p.dtype)
+            for item in range(p.batch):
+                place = item, 0, range(p.outputs)
+                solve_outputs(p, x, w, packed.bias, y, place, self.threads, padded=False)
+            return
         self.inner.run(x, packed.inner, y)
         if not packed.used:  # such a weight spoils every output of its row, which is quicker to see
             packed.used = True
             if math.isfinite(y.item(0)) if self.one_row else all_finite(y[0, :, : p.out_step]):
-                return None
+                return
         if len(packed.spoilt_groups(p.groups)):
-            self._mend(x, packed, ends(p), y)
+            self._mend(x, packed, y)
 
     @np.errstate(all="ignore")
-    def _mend(self, x: np.ndarray, packed: _Packed, ranges: list[range], y: np.ndarray) -> None:
+    def _mend(self, x: np.ndarray, packed: _Packed, y: np.ndarray) -> None:
         p, w, bias = self.problem, native(packed.weight, y.dtype), packed.bias
         spoilt = packed.spoilt_groups(p.groups)
         inputs, rows = ((spoilt[:, None] * n + np.arange(n)).ravel() for n in (p.c_in, p.c_out))
         plain = p._replace(groups=len(spoilt), interleave=1, out_first=0, out_step=1, out_shift=0)
-        for outputs in ranges:
+        for outputs in ends(p):
             origin = outputs.start * p.stride - p.pad_left
             reach = origin + (len(outputs) - 1) * p.stride + p.span
             samples = x[:, inputs, max(origin, 0) : max(reach, 0)]

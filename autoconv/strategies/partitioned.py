@@ -56,16 +56,20 @@ def solve_outputs(
     p: Problem,
     x: np.ndarray,
     weight: np.ndarray,
-    bias: np.ndarray,
+    bias: np.ndarray | None,
     y: np.ndarray,
     place: tuple[int, int, range],
     threads: int,
+    padded: bool = True,
 ) -> None:
-    """Compute and store the outputs at `place`: of one item and group, in a range."""
+    """Compute and store the outputs at `place`: of one item and group, in a range.
+
+    Unless `padded`, there is nothing beyond the signal's ends.
+    """
     (item, group, outputs), residues = place, split(p.taps, p.stride, p.dilation).residues
     x, rows = x[item, group * p.c_in :][: p.c_in], range(group * p.c_out, (group + 1) * p.c_out)
     # Zeros are as good as nothing, unless a weight that is not finite multiplies them.
-    unpadded = p.mode == ZEROS and all_finite(weight[rows.start : rows.stop])
+    unpadded = p.mode == ZEROS and (not padded or all_finite(weight[rows.start : rows.stop]))
     width = residues * stretch(p.taps)
     for start in outputs[::width]:
         count, first = min(width, outputs.stop - start), start * p.stride - p.pad_left
@@ -76,7 +80,7 @@ def solve_outputs(
         for o, residue in product(rows, range(min(residues, count))):
             size = ceil_div(count - residue, residues)
             sums = _row(p, window, weight[o], first + residue * p.stride, size, threads)
-            if bias[o]:
+            if bias is not None and bias[o]:
                 sums += bias[o]
             channel, phase = divmod(o, p.interleave)
             origin = p.out_first + (start + residue) * p.out_step + phase * p.out_shift
@@ -89,8 +93,7 @@ class PartitionedPlan(Plan):
         self.problem, self.threads, self.packing = p, threads, ("lines", p.dtype.char)
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
-        dtype = self.problem.dtype
-        return native(weight, dtype), np.zeros(len(weight), dtype) if bias is None else bias
+        return native(weight, self.problem.dtype), bias
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p, (weight, bias) = self.problem, packed

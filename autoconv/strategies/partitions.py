@@ -36,7 +36,7 @@ from .fourier import fourier, least_size, transform_cycles
 from .nonfinite import all_finite, finite_part, with_non_finite
 
 STEPS = "measure", "judge", "transform", "multiply", "finish"  # the launches of a level
-FEWEST_PIECES = 8  # so that each block of outputs reads several blocks of both lines whole
+FEWEST_PIECES = 4  # so that each block of outputs reads several blocks of both lines whole
 MOST_PIECES = 32  # past this, products take longer than transforms that outgrow the cache
 FINER = 8  # each level's blocks are this much shorter
 LEVEL_CYCLES = 150_000  # Python's share of one level

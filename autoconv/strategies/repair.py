@@ -16,7 +16,7 @@ from .direct import DirectPlan, marked_cycles
 from .partitioned import PARTITIONED, pairs_work, solve_outputs
 from .partitions import clusters
 
-HARD_DATA = 3  # marked outputs take about this many times the work of ordinary ones in partitions
+HARD_DATA = 1.5  # marked outputs take about this many times the work of ordinary ones in partitions
 
 
 class Repair:

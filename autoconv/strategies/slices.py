@@ -5,7 +5,8 @@ taps have their results added up.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 from itertools import pairwise, product
 from math import prod
 from typing import Any
@@ -17,7 +18,7 @@ from ..runtime.arrays import empty
 from .base import LARGEST_PACKING, LARGEST_SCRATCH, MOST_TERMS, Plan, Strategy, Work, evenly
 from .blockwise import BLOCK_ELEMENTS, store
 
-LARGEST_SLICE = LARGEST_PACKING // 2  # bytes of transformed weights
+MOST_GROWTH = 4  # of a layer's weights as they are kept, past LARGEST_PACKING
 AXES = "groups", "c_out", "c_in", "taps"
 
 
@@ -34,30 +35,38 @@ class Sliceable(Strategy):
     @abstractmethod
     def whole_plan(self, p: Problem, threads: int) -> Plan: ...
 
-    def _axes_to_cut(self, p: Problem, packing_limit: int) -> list[str]:
-        """Those that would bring a problem nearer to the limits; none if it is within them."""
+    def _row_is_too_large(self, p: Problem) -> bool:
+        return self.footprint(p)[1] > LARGEST_SCRATCH or p.terms > MOST_TERMS
+
+    def _is_too_large(self, p: Problem) -> bool:
         packing, scratch = self.footprint(p)
-        axes: tuple[str, ...] = ()
-        if scratch > LARGEST_SCRATCH or p.terms > MOST_TERMS:
-            axes = AXES[2:]
-        elif packing > packing_limit:
-            axes = AXES[:1] if p.groups > 1 else AXES[1:]
-        return [axis for axis in axes if getattr(p, axis) > _unit(p, axis)]
+        return packing > LARGEST_PACKING or scratch > LARGEST_SCRATCH or p.terms > MOST_TERMS
+
+    def _fewer_channels(self, p: Problem, part: Problem) -> Problem:
+        """`part` with its channels cut until it is within the limits, or can be cut no more."""
+        while self._row_is_too_large(part) and part.c_in > 1:
+            part = _smaller(p, part, "c_in")
+        for axis in "groups", "c_out", "c_in":
+            while self.footprint(part)[0] > LARGEST_PACKING and _can_cut(part, axis):
+                part = _smaller(p, part, axis)
+        return part
 
     def slice_of(self, p: Problem) -> Problem:
         """The sizes of the largest slice: `p` itself if it is within the limits."""
-        if not self._axes_to_cut(p, LARGEST_PACKING):
+        if not self._is_too_large(p):
             return p
         part = item = p._replace(batch=1)  # slices set the order of sums, which the batch must not
-        while axes := self._axes_to_cut(part, LARGEST_SLICE):
-            choices = [_smaller(item, part, axis) for axis in axes]
-            part = min(choices, key=lambda choice: sum(self._sliced_work(item, choice)))
-        return part._replace(batch=p.batch)
+        choices = [self._fewer_channels(item, part)]
+        while self._row_is_too_large(part) and _can_cut(part, "taps"):
+            part = _smaller(item, part, "taps")
+            choices.append(self._fewer_channels(item, part))
+        best = min(choices, key=lambda c: (self._is_too_large(c), sum(self._sliced_work(item, c))))
+        return best._replace(batch=p.batch)
 
     def _sliced_work(self, p: Problem, part: Problem) -> Work:
         slices = prod(getattr(p, axis) / getattr(part, axis) for axis in AXES)
         work = Work._make(slices * count for count in self.whole_work(part))
-        unkept = max(0, 1 - LARGEST_PACKING / (slices * self.footprint(part)[0] + 1))
+        unkept = max(0, 1 - _kept_bytes(p) / (slices * self.footprint(part)[0] + 1))
         additions = p.results * (p.terms / part.terms - 1)
         return work._replace(
             reading=work.reading + unkept * (work.packing + work.packing_memory),
@@ -75,9 +84,17 @@ class Sliceable(Strategy):
         return self.whole_plan(p, threads) if part is p else Sliced(self, p, part, threads)
 
 
+def _kept_bytes(p: Problem) -> int:
+    return max(LARGEST_PACKING, MOST_GROWTH * p.groups * p.c_out * p.terms * p.dtype.itemsize)
+
+
 def _unit(p: Problem, axis: str) -> int:
     """Interleaved channels stay together, and a transform needs two taps in a stride phase."""
     return {"c_out": p.interleave, "taps": 2 * p.stride}.get(axis, 1)
+
+
+def _can_cut(p: Problem, axis: str) -> bool:
+    return bool(getattr(p, axis) > _unit(p, axis))
 
 
 def _smaller(p: Problem, part: Problem, axis: str) -> Problem:
@@ -99,8 +116,16 @@ def _within(groups: range, channels: range, each: int) -> slice:
     return slice(groups.start * each + channels.start, (groups.stop - 1) * each + channels.stop)
 
 
+@dataclass
+class _SlicedWeights:
+    weight: np.ndarray
+    bias: np.ndarray | None
+    kept: dict[Hashable, Any] = field(default_factory=dict)
+    used: bool = False
+
+
 class Sliced(Plan):
-    """Weights are packed up to `LARGEST_PACKING`; slices past that are packed at each call."""
+    """Each slice is packed as it is needed. From their second use, as many as fit are kept."""
 
     def __init__(self, strategy: Sliceable, p: Problem, part: Problem, threads: int) -> None:
         self.strategy, self.problem, self.threads = strategy, p, threads
@@ -109,24 +134,25 @@ class Sliced(Plan):
             outputs = max(BLOCK_ELEMENTS // (p.batch * part.c_out), 16 * part.taps)
             part = part._replace(groups=1, outputs=evenly(p.outputs, outputs))
         self.part = part
-        self.kept = LARGEST_PACKING // max(1, strategy.footprint(part)[0])
+        self.kept = _kept_bytes(p) // max(1, strategy.footprint(part)[0])
         self.packing = "sliced", strategy.name, part._replace(batch=0, length=0, outputs=0)
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
-        return weight, bias, {}
+        return _SlicedWeights(weight, bias)
 
     def _solve(
         self, child: Problem, where: tuple[range, ...], x: np.ndarray, packed: Any, y: np.ndarray
     ) -> None:
         """Run the slice of the weights at `where`, which has a range for each of `AXES`."""
-        p, (weight, bias, kept), (groups, c_out, c_in, taps) = self.problem, packed, where
+        p, (groups, c_out, c_in, taps) = self.problem, where
+        weight, bias, kept = packed.weight, packed.bias, packed.kept
         child = child._replace(groups=len(groups), c_out=len(c_out), c_in=len(c_in), taps=len(taps))
         child = child._replace(pad_left=child.pad_left - taps.start * p.dilation)
         plan, rows = self.strategy.whole_plan(child, self.threads), _within(groups, c_out, p.c_out)
         if (own := kept.get((where, plan.packing))) is None:
             part = weight[rows, c_in.start : c_in.stop, taps.start : taps.stop]
             own = plan.pack(part, None if bias is None or c_in.start or taps.start else bias[rows])
-            if len(kept) < self.kept:
+            if packed.used and len(kept) < self.kept:
                 kept[where, plan.packing] = own
         plan.run(x[:, _within(groups, c_in, p.c_in)], own, y)
 
@@ -155,3 +181,4 @@ class Sliced(Plan):
                     store(p, to, start, results)
             else:
                 self._solve(p, (groups, c_out, range(p.c_in), range(p.taps)), x, packed, to)
+        packed.used = True
