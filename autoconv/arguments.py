@@ -17,6 +17,7 @@ Padding = int | np.integer | str | tuple[int, ...]
 Shape = tuple[int, ...]
 NAMED_PADDINGS = ("valid", "causal", "full", "same")
 LIMIT = 2**31
+ORDINARY = False, False  # neither the input nor the output is channels-last
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
@@ -29,6 +30,12 @@ def as_array(name: str, value: Any) -> np.ndarray:
         return unflushed(np.asarray, value) if flushing() else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
+
+
+def layouts(x: np.ndarray, out: Any) -> tuple[bool, bool]:
+    """Whether each is channels-last, as `Problem.for_arrays` sees it. Neither is checked yet."""
+    turned_out = isinstance(out, np.ndarray) and out.strides[-1:] != (out.itemsize,)
+    return x.ndim > 0 and abs(x.strides[-1]) > x.itemsize, turned_out
 
 
 def _holds(value: Any, kind: Any) -> bool:
@@ -144,7 +151,9 @@ class Layer:
             )
         return outputs
 
-    def problem(self, shape: Shape, dtype: np.dtype) -> Problem:
+    def problem(
+        self, shape: Shape, dtype: np.dtype, channels_last: tuple[bool, bool] = ORDINARY
+    ) -> Problem:
         """The problem for an input. If transposed, its `pad_left` is what is cropped."""
         dtype = result_dtype(checked_dtype("input", dtype), *self.dtypes)
         outputs, (c_in, c_out) = self.checked_outputs(shape), self.channels
@@ -153,6 +162,8 @@ class Layer:
             *(c_in // self.groups, c_out // self.groups, shape[-1], outputs, self.weight_shape[2]),
             *(self.stride, self.dilation, self.pad_widths(shape[-1])[0], self.mode),
             open_ends=int(self.open_ends),
+            channels_last_input=int(channels_last[0]),
+            channels_last_output=int(channels_last[1]),
             dtype=dtype,
         )
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import dispatch
-from .arguments import Layer, Shape
+from .arguments import ORDINARY, Layer, Shape
 from .problem import FLOAT32, FLOAT64, INT64, Problem
 from .reductions import scatter, transposed
 from .reductions.dtypes import working_dtype
@@ -89,8 +89,16 @@ def check_strategy(layer: Layer, p: Problem) -> None:
 
 
 @dispatch.remembered
-def call_for(layer: Layer, shape: Shape, dtype: np.dtype, aligned: bool, threads: int) -> Call:
-    p = layer.problem(shape, dtype)
+def call_for(
+    layer: Layer,
+    shape: Shape,
+    dtype: np.dtype,
+    aligned: bool,
+    threads: int,
+    channels_last: tuple[bool, bool] = ORDINARY,
+) -> Call:
+    """`channels_last` is for the input and for the output."""
+    p = layer.problem(shape, dtype, channels_last)
     result_shape = (*shape[:-2], layer.channels[1], p.outputs)
     settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
     check_strategy(layer, p)

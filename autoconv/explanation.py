@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from . import dispatch
 from .arguments import (
+    ORDINARY,
     Integer,
     Layer,
     Padding,
@@ -15,6 +16,7 @@ from .arguments import (
     as_array,
     describe,
     describe_transposed,
+    layouts,
     variant,
 )
 from .calls import check_strategy, deciding_problem
@@ -70,8 +72,14 @@ class Explanation:
         return "\n".join(lines)
 
 
-def explain_layer(layer: Layer, shape: Shape, dtype: np.dtype, threads: int) -> Explanation:
-    whole = layer.problem(shape, dtype)
+def explain_layer(
+    layer: Layer,
+    shape: Shape,
+    dtype: np.dtype,
+    threads: int,
+    channels_last: tuple[bool, bool] = ORDINARY,
+) -> Explanation:
+    whole = layer.problem(shape, dtype, channels_last)
     check_strategy(layer, whole)
     p = deciding_problem(layer, whole)
     settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
@@ -121,7 +129,7 @@ def explain(
     layer = describe(
         w, b, stride, padding, dilation, groups, padding_mode, None, strategy, prepared
     )
-    return explain_layer(layer, x.shape, x.dtype, pool.threads)
+    return explain_layer(layer, x.shape, x.dtype, pool.threads, layouts(x, out))
 
 
 def explain_transpose(
@@ -143,4 +151,4 @@ def explain_transpose(
     layer = describe_transposed(
         w, b, stride, padding, output_padding, groups, dilation, strategy, prepared
     )
-    return explain_layer(layer, x.shape, x.dtype, pool.threads)
+    return explain_layer(layer, x.shape, x.dtype, pool.threads, layouts(x, out))

@@ -5,7 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arguments import Integer, Layer, Padding, arrays, as_array, describe, describe_transposed
+from .arguments import (
+    ORDINARY,
+    Integer,
+    Layer,
+    Padding,
+    arrays,
+    as_array,
+    describe,
+    describe_transposed,
+    layouts,
+)
 from .calls import call_for
 from .destination import run_into
 from .runtime.subnormals import flushing, unflushed
@@ -18,7 +28,9 @@ def apply(
     if flushing():
         return unflushed(apply, layer, input, weight, bias, out)
     x = input if type(input) is np.ndarray else as_array("input", input)
-    call = call_for(layer, x.shape, x.dtype, x.flags.aligned, pool.threads)
+    flags = x.flags
+    turned = ORDINARY if out is None and flags.c_contiguous else layouts(x, out)
+    call = call_for(layer, x.shape, x.dtype, flags.aligned, pool.threads, turned)
     if out is not None:
         return run_into(out, call, x, call.plan.pack(weight, bias), weight, bias)
     y = call.allocate()

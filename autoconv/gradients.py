@@ -116,7 +116,8 @@ def weight_gradient(
     result = empty(shape, p.dtype)
     signal = swapped.reshape(p.c_in, p.groups * p.batch, p.length)
     settings = dispatch.Settings(pool.threads if threads is None else threads, False, strategy)
-    plan = dispatch.plan(child, settings, signal.dtype == p.dtype and signal.flags.aligned)
+    is_native = signal.dtype == p.dtype and signal.flags.aligned
+    plan = dispatch.plan(child.for_arrays(signal, result), settings, is_native)
     plan.run(signal, plan.pack(grad.swapaxes(0, 1), None), result.swapaxes(0, 1))
     return result
 

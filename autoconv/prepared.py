@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arguments import Integer, Layer, Padding, arrays, as_array, describe, describe_transposed
+from .arguments import (
+    ORDINARY,
+    Integer,
+    Layer,
+    Padding,
+    arrays,
+    as_array,
+    describe,
+    describe_transposed,
+    layouts,
+)
 from .calls import call_for
 from .destination import run_into
 from .problem import PADDING_MODES
@@ -35,7 +45,9 @@ class Prepared:
         if flushing():
             return unflushed(self, input, out)
         x, weights = input if type(input) is np.ndarray else as_array("input", input), self._weights
-        call = call_for(self._layer, x.shape, x.dtype, x.flags.aligned, pool.threads)
+        flags = x.flags
+        turned = ORDINARY if out is None and flags.c_contiguous else layouts(x, out)
+        call = call_for(self._layer, x.shape, x.dtype, flags.aligned, pool.threads, turned)
         if out is not None:
             return run_into(
                 out, call, x, weights.packed_for(call.plan), weights.weight, weights.bias

@@ -26,6 +26,9 @@ class Problem(NamedTuple):
 
         y[n, o // interleave, out_first + t * out_step + o % interleave * out_shift]
 
+    An array counts as channels-last unless its samples lie side by side. A plan takes any input,
+    and for a channels-last output any output, but is quickest on the layouts that it was made for.
+
     Kernels read these fields in this order, so all but the last are integers.
     """
 
@@ -45,6 +48,8 @@ class Problem(NamedTuple):
     out_step: int = 1
     out_shift: int = 0
     open_ends: int = 0
+    channels_last_input: int = 0
+    channels_last_output: int = 0
     dtype: np.dtype = FLOAT32
 
     @property
@@ -65,6 +70,13 @@ class Problem(NamedTuple):
     @property
     def results(self) -> int:
         return self.batch * self.groups * self.c_out * self.outputs
+
+    def for_arrays(self, x: np.ndarray, y: np.ndarray) -> "Problem":
+        """This problem with the layouts of an input and an output."""
+        return self._replace(
+            channels_last_input=int(abs(x.strides[-1]) > x.itemsize),
+            channels_last_output=int(y.strides[-1] != y.itemsize),
+        )
 
 
 class Split(NamedTuple):

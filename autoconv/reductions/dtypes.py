@@ -69,8 +69,9 @@ class Lowered(Plan):
         child = child._replace(batch=len(x), c_in=c_in, c_out=c_out, length=x.shape[2])
         if y is None:
             y = empty((len(x), len(weights.weight), child.outputs), self.working)
-        plan = self.planner(child)
-        plan.run(native(x, self.working), weights.packed_for(plan), y)
+        x = native(x, self.working)
+        plan = self.planner(child.for_arrays(x, y))
+        plan.run(x, weights.packed_for(plan), y)
         return y
 
     def convolve(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:

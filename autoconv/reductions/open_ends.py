@@ -90,6 +90,7 @@ class OpenEnds(Plan):
                 store(p, y[:, group * each : (group + 1) * each], outputs.start, results)
 
     def _solve(self, child: Problem, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        plan, y = self.planner(child), empty((len(x), len(weight), child.outputs), child.dtype)
+        y = empty((len(x), len(weight), child.outputs), child.dtype)
+        plan = self.planner(child.for_arrays(x, y))
         plan.run(x, plan.pack(weight, None), y)
         return y

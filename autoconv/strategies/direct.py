@@ -13,7 +13,6 @@ import numpy as np
 
 from .. import machine
 from ..kernels.layouts import CELL, MOST_TAPS, DirectJob
-from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
@@ -117,13 +116,13 @@ def _lines(p: Problem, room: int, width: int, taps: int) -> tuple[int, int, int]
     return lines, odd_lines(length, p.dtype.itemsize), _shift(p)
 
 
-def _launcher(
-    p: Problem, threads: int, only_marked: bool, finite: bool, turned: bool
-) -> Callable[..., int]:
+def _launcher(p: Problem, threads: int, only_marked: bool, finite: bool) -> Callable[..., int]:
     itemsize, cycles = p.dtype.itemsize, work_of(DIRECT, p).cycles
     wanted = tasks_wanted(cycles, threads)
     if only_marked:  # where a task cuts a marked run changes its bits, which the batch must not
         wanted = p.batch * tasks_wanted(work_of(DIRECT, p._replace(batch=1)).cycles, threads)
+    # Channels-last arrays are taken many channels at a time.
+    turned = bool(p.channels_last_input or p.channels_last_output)
     # A panel that many bands sweep may fill part of level 2; otherwise it should stay in level 1.
     large = turned or p.c_out > 2 * machine.isa().tile_rows
     room = (machine.l2_bytes() * 3 // 8 if large else L1_PANEL) // itemsize
@@ -160,24 +159,16 @@ def _launcher(
 
 
 class DirectPlan(PlainPlan):
-    """Arrays in which time is not the contiguous axis are taken many channels at a time."""
-
     def __init__(
         self, p: Problem, threads: int, only_marked: bool = False, finite: bool = False
     ) -> None:
         """`finite` is a promise about the weights, which lets sums skip stretches of zeros."""
-        self.arguments, self.itemsize = (p, threads, only_marked, finite), p.dtype.itemsize
-        super().__init__(p.dtype, _launcher(*self.arguments, turned=False))
-
-    @cached_property
-    def launch_turned(self) -> Callable[..., int]:
-        return _launcher(*self.arguments, turned=True)
+        super().__init__(p.dtype, _launcher(p, threads, only_marked, finite))
+        self.out_step = None if p.channels_last_output else p.dtype.itemsize
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        if x.strides[2] <= self.itemsize == y.strides[2]:
-            self.launch(x, y, *packed)
-        else:
-            self.launch_turned(x, y, *packed)
+        assert self.out_step in (y.strides[2], None), "there is no room to stage such an output"
+        self.launch(x, y, *packed)
 
 
 class Direct(Sliceable):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arguments import Layer, Shape, variant
+from ..arguments import Layer, Shape, layouts, variant
 from ..calls import call_for, check_strategy
 from ..dispatch import PLANS_KEPT
 from ..strategies.base import PlainPlan
@@ -40,7 +40,7 @@ def compute(
 ) -> Tensor:
     x = readable("input", input)
     planned = layer if layer.strategy is None else _forced_if_possible(layer, x.shape, x.dtype)
-    call = call_for(planned, x.shape, x.dtype, x.flags.aligned, threads)
+    call = call_for(planned, x.shape, x.dtype, x.flags.aligned, threads, layouts(x, None))
     if 0 < math.prod(call.shape) * x.itemsize < OUR_MEMORY_FROM:
         result = input.new_empty(size=call.shape)  # by keyword, it is parsed more quickly
         y = writable(result, call.shape, call.dtype)
