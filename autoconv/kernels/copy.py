@@ -111,6 +111,8 @@ def quad() -> int:
 def copy_matrix(to: Reals, source: Reals, rows: Triple, columns: Triple) -> None:
     if rows[1] == 1 and columns[1] != 1:
         rows, columns = columns, rows
+    if rows[1] == columns[0] * columns[1] and rows[2] == columns[0] * columns[2]:  # one long row
+        rows, columns = (1, 0, 0), (rows[0] * columns[0], columns[1], columns[2])
     height, to_row, source_row = rows
     length, to_column, source_column = columns
     transposed = to_column == 1 and source_row == 1
@@ -148,9 +150,11 @@ def merit(axis: Axis, other: Axis) -> Int:
 
 @kernel
 def copy(to: Reals, source: Reals, a: Triple, b: Triple, c: Triple) -> None:
-    """Copy along three axes. The last should be contiguous on at least one side."""
+    """Copy along three axes. The two that suit vectors best go inside, the last if it can."""
     if c[0] == 1:
         b, c = c, b
+    if c[1] != 1 and c[2] != 1 and a[0] > 1 and (a[1] == 1 or a[2] == 1):
+        a, c = c, a
     if merit(a, c) > merit(b, c):
         a, b = b, a
     for i in range(a[0]):

@@ -32,6 +32,11 @@ class PointerType(types.CPointer):
         self.name = f"Pointer({dtype})"
 
 
+def _words(hint: Any) -> int:
+    is_record = hasattr(hint, "_fields")
+    return sum(map(_words, get_type_hints(hint).values())) if is_record else 1
+
+
 class RecordType(types.Type):
     """A pointer to a record of `layouts`, which does not change while a kernel runs."""
 
@@ -42,7 +47,7 @@ class RecordType(types.Type):
         for name, hint in get_type_hints(layout, include_extras=True).items():
             embedded = hasattr(hint, "_fields") and hint is not Array
             self.fields[name] = word, hint, embedded
-            word += len(hint._fields) if embedded else 1
+            word += _words(hint) if embedded else 1
 
 
 register_model(PointerType)(models.PointerModel)

@@ -157,9 +157,12 @@ class DotJob(NamedTuple):
     sums_at: int
 
 
-class ChannelsJob(NamedTuple):
-    groups: int
-    width: int
+class DepthwiseJob(NamedTuple):
+    phases: int
+    residues: int
+    step: int
+    groups: int  # of a task
+    width: int  # outputs of one residue
     row_step: int
     weights_at: int
     results_at: int
@@ -177,13 +180,10 @@ class Phases(NamedTuple):
     error_octaves: int  # the transform's error is at most 2**this * eps * the largest possible sum
 
 
-class TiledJob(NamedTuple):
+class Tiling(NamedTuple):
+    """How a bilinear algorithm cuts a problem, whichever way its vectors run."""
+
     split: Phases
-    forward: Function
-    inverse: Function
-    band: Function
-    last_band: Function
-    sum_block: int
     products: int
     hop: int
     pieces: int
@@ -192,17 +192,74 @@ class TiledJob(NamedTuple):
     items: int  # a block of tiles is items by tiles by residues
     tiles: int
     residues: int
-    rows: int
-    channels: int  # staged at a time
-    rows_staged: int
-    line_step: int
-    plane: int  # the lines of one channel and phase
-    width: int  # lanes, rounded up to whole vectors
-    offsets: Ints  # of the terms in `u`, for each number of vectors that a block may have
+    rows: int  # output channels of a task
+    line_step: int  # between the guard's lines, of which each item and residue has one
+    plane: int  # all those lines
     peaks_at: int
     covered_at: int  # a plane for each trait
     taken_at: int  # TAKEN words for each line
+    place_at: int  # the block's firsts and counts
+
+
+class TiledJob(NamedTuple):
+    tiling: Tiling
+    forward: Function
+    inverse: Function
+    band: Function
+    last_band: Function
+    sum_block: int
+    channels: int  # staged at a time, each as a plane for each phase
+    rows_staged: int
+    width: int  # lanes, rounded up to whole vectors
+    offsets: Ints  # of the terms in `u`, for each number of vectors that a block may have
     lanes_at: int
+    u_at: int
+    u_step: int
+    z_at: int
+    z_step: int
+
+
+class Columns(NamedTuple):
+    """Output channels in blocks that fill a register tile's vectors: see `kernels/columns.py`."""
+
+    width: int  # of a block
+    height: int  # of the register tile
+    band: Function
+    sum_block: int
+    offsets: Ints  # of the terms in a block of packed weights
+
+
+class ColumnWeightsJob(NamedTuple):
+    width: int
+    channels: int  # input channels of a task
+    products: int  # 0 for weights that are not transformed, which need none of the rest
+    phases: int = 0
+    pieces: int = 0
+    piece_taps: int = 0
+    band: Function = 0
+    last_band: Function = 0
+    offsets: Ints = 0
+
+
+class ChannelSumsJob(NamedTuple):
+    columns: Columns
+    items: int
+    width: int  # outputs of one item
+    rows: int  # output channels
+    window_step: int  # between the staged samples of neighbouring outputs
+    overlaps: int  # whether those are one stretch of the signal, rather than a copy each
+    staged_at: int
+
+
+class ChannelTilesJob(NamedTuple):
+    tiling: Tiling
+    columns: Columns
+    forward: Function
+    inverse: Function
+    position_step: int  # in the staged samples
+    term_step: int  # between tiles in `u`
+    shares_at: int
+    staged_at: int  # of the results
     u_at: int
     u_step: int
     z_at: int

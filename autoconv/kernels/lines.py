@@ -36,7 +36,9 @@ def padded_position(position: int, length: int, mode: int) -> int:
 
 
 @kernel
-def pad(line: Reals, signal: Reals, sizes: Triple, channels: Triple, columns: Triple) -> None:
+def pad(
+    line: Reals, signal: Reals, sizes: Triple, channels: Triple, columns: Triple, spacing: int
+) -> None:
     """Fill columns that lie outside the signal, a run of evenly spaced samples at a time."""
     (length, time, mode), (count, position, hop) = sizes, columns
     while count > 0:
@@ -45,8 +47,9 @@ def pad(line: Reals, signal: Reals, sizes: Triple, channels: Triple, columns: Tr
             rises = mode == CIRCULAR or padded_position(position + 1, length, mode) > source
             direction = 1 if rises else -1
             run = lesser(ceil_div(length - source if rises else source + 1, hop), count)
-        copy(line, signal + source * time, (1, 0, 0), channels, (run, 1, direction * hop * time))
-        line, count, position = line + run, count - run, position + run * hop
+        along = run, spacing, direction * hop * time
+        copy(line, signal + source * time, (1, 0, 0), channels, along)
+        line, count, position = line + run * spacing, count - run, position + run * hop
 
 
 @kernel
@@ -58,11 +61,13 @@ def transfer(
     channels: Triple,
     rows: Triple,
     columns: Triple,
+    spacing: int,
 ) -> None:
     """Set lines[c, r, i] to signal[c, first + r * shift + i * hop], or the reverse.
 
     `channels` and `rows` are each a count, a step in `lines`, and then the step in the signal:
-    in elements for channels, and in samples (`shift`) for rows. `columns` is (count, first, hop).
+    in elements for channels, and in samples (`shift`) for rows. `columns` is (count, first, hop),
+    and they are `spacing` apart in `lines`: 1 for vectors along time.
     """
     length, time = array.shape[2], step(array, 2)
     height, row_step, shift = rows
@@ -71,11 +76,17 @@ def transfer(
     stop = greater(lesser(ceil_div(length - first - (height - 1) * shift, hop), count), start)
     if stop > start:  # these columns are inside the signal in every row
         inside = signal + (first + start * hop) * time
-        across, along = (height, row_step, shift * time), (stop - start, 1, hop * time)
+        across, along = (height, row_step, shift * time), (stop - start, spacing, hop * time)
         if mode == WRITE:
-            copy(inside, lines + start, backward(channels), backward(across), backward(along))
+            copy(
+                inside,
+                lines + start * spacing,
+                backward(channels),
+                backward(across),
+                backward(along),
+            )
         else:
-            copy(lines + start, inside, channels, across, along)
+            copy(lines + start * spacing, inside, channels, across, along)
     if stop - start == count:
         return
 
@@ -85,21 +96,24 @@ def transfer(
         if begin == end:
             continue
         if mode == ZEROS:
-            blank = (channels[0], channels[1], 0), (height, row_step, 0), (end - begin, 1, 0)
-            copy(lines + begin, zero(), blank[0], blank[1], blank[2])
+            blank = (channels[0], channels[1], 0), (height, row_step, 0), (end - begin, spacing, 0)
+            copy(lines + begin * spacing, zero(), blank[0], blank[1], blank[2])
         for row in range(height):
             line, origin = lines + row * row_step, first + row * shift
             low = lesser(greater(ceil_div(-origin, hop), begin), end)
             high = greater(lesser(ceil_div(length - origin, hop), end), low)
             if high > low:
-                inside, along = signal + (origin + low * hop) * time, (high - low, 1, hop * time)
+                inside = signal + (origin + low * hop) * time
+                part, along = line + low * spacing, (high - low, spacing, hop * time)
                 if mode == WRITE:
-                    copy(inside, line + low, (1, 0, 0), backward(channels), backward(along))
+                    copy(inside, part, (1, 0, 0), backward(channels), backward(along))
                 else:
-                    copy(line + low, inside, (1, 0, 0), channels, along)
+                    copy(part, inside, (1, 0, 0), channels, along)
             if mode > ZEROS:
-                pad(line + begin, signal, sizes, channels, (low - begin, origin + begin * hop, hop))
-                pad(line + high, signal, sizes, channels, (end - high, origin + high * hop, hop))
+                before = low - begin, origin + begin * hop, hop
+                after = end - high, origin + high * hop, hop
+                pad(line + begin * spacing, signal, sizes, channels, before, spacing)
+                pad(line + high * spacing, signal, sizes, channels, after, spacing)
 
 
 @kernel
@@ -109,7 +123,7 @@ def read(
     """Fill lines from the padded input. `channels` is (count, step in `lines`, first channel)."""
     signal = x.data + item * step(x, 0) + channels[2] * step(x, 1)
     columns = columns[0], columns[1] - p.pad_left, columns[2]
-    transfer(x, signal, p.mode, lines, (channels[0], channels[1], step(x, 1)), rows, columns)
+    transfer(x, signal, p.mode, lines, (channels[0], channels[1], step(x, 1)), rows, columns, 1)
 
 
 @kernel
@@ -130,7 +144,9 @@ def write(
     if p.interleave == 1:
         rows = residues[0], residues[1], residues[2] * p.out_step
         signal += channel * step(y, 1)
-        transfer(y, signal, WRITE, lines, (left, line_step, step(y, 1)), rows, (count, first, hop))
+        transfer(
+            y, signal, WRITE, lines, (left, line_step, step(y, 1)), rows, (count, first, hop), 1
+        )
         return
     while left > 0:
         # Whole sets of interleaved channels go together; a set cut by the block goes alone.
@@ -146,6 +162,7 @@ def write(
                 (sets, phases * line_step, step(y, 1)),
                 (phases, line_step, p.out_shift),
                 (count, first + r * residues[2] * p.out_step + phase * p.out_shift, hop),
+                1,
             )
         lines += sets * phases * line_step
         channel, left = channel + sets * phases, left - sets * phases

@@ -49,7 +49,7 @@ def read_line(job: PartitionJob, a: PartitionOperands, index: int, line: Reals) 
     array, columns = a.signal, (2 * block, job.start + (index - job.lead - 1) * block, 1)
     if index >= job.windows:
         array, columns = a.kernel, (block, (index - job.windows) * block, 1)
-    transfer(array, array.data, ZEROS, line, (1, 0, 0), (1, 0, 0), columns)
+    transfer(array, array.data, ZEROS, line, (1, 0, 0), (1, 0, 0), columns, 1)
     return columns[0]
 
 
@@ -198,7 +198,7 @@ def settle(
             continue
         if unstored < i:
             columns = i - unstored, first + unstored, 1
-            transfer(a.y, a.y.data, WRITE, results + unstored, (1, 0, 0), (1, 0, 0), columns)
+            transfer(a.y, a.y.data, WRITE, results + unstored, (1, 0, 0), (1, 0, 0), columns, 1)
         unstored = i + CELL
 
 

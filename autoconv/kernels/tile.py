@@ -1,4 +1,9 @@
-"""The register tile: the one matrix product that `direct` and the tile transforms share."""
+"""The register tile: the one matrix product that `direct` and the tile transforms share.
+
+Its names are those of vectors along time, where a row is an output channel and weights are
+broadcast. With vectors along channels the operands swap: a row is a position or a tile, samples
+are broadcast, and the lines hold weights.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +12,7 @@ from typing import Any
 from .language import inline, invoke, kernel, lesser
 from .layouts import Ints, Reals, Triple
 from .lines import zero
-from .vectors import Int, Pointer, Variable, either, repeat, target, when
+from .vectors import Int, Pointer, Variable, Vec, either, repeat, target, when
 
 CACHE_LINE = 64  # bytes
 WRITE_AHEAD = 256  # bytes
@@ -26,6 +31,15 @@ class _Band:
     results: list[Pointer]
     biases: list[Pointer]
     accumulate: Int
+    bias_a_column: bool  # rather than a row
+
+    def start(self, bias: Pointer, t: Int) -> Variable:
+        if not self.bias_a_column:
+            return Variable(bias.broadcast())
+        total = Variable(Vec.constant(0))
+        with when(self.accumulate.equals(0)):
+            total.set((self.biases[0] + t).load())
+        return total
 
     def add_term(self, sums: list[list[Variable]], t: Int, term: Int) -> None:
         """The shorter side of the tile is held in registers while the longer one streams past."""
@@ -58,7 +72,7 @@ class _Band:
 
     def tile(self, t: Int, columns: int, last_count: Int | None = None) -> None:
         lanes, line = target.lanes, CACHE_LINE // target.itemsize
-        sums = [[Variable(bias.broadcast()) for _ in range(columns)] for bias in self.biases]
+        sums = [[self.start(bias, t + j * lanes) for j in range(columns)] for bias in self.biases]
         for result in self.results:
             for j in range(0, columns * lanes, line):
                 (result + t + (j + WRITE_AHEAD // target.itemsize)).prefetch()
@@ -90,8 +104,8 @@ class _Band:
                 self.tile(width - rest, columns, last_count)
 
 
-def band(rows: int) -> Callable[..., Any]:
-    """A kernel that sweeps tiles of `rows` output channels along `width` outputs."""
+def band(rows: int, bias_of: str = "row") -> Callable[..., Any]:
+    """A kernel that sweeps tiles of `rows` along `width`, with a bias for each row or "column"."""
 
     @inline
     def sweep(
@@ -109,9 +123,8 @@ def band(rows: int) -> Callable[..., Any]:
             [start + step * i for i in range(rows)]
             for start, step in ((w, w_step), (w + w_next, w_step), (y, y_step), (bias, bias_step))
         )
-        _Band(weights, next_weights, lines, offsets, terms, results, biases, accumulate).sweep(
-            width
-        )
+        operands = weights, next_weights, lines, offsets, terms, results, biases
+        _Band(*operands, accumulate, bias_of == "column").sweep(width)
 
     def kernel_of_band(
         w: Reals,
@@ -135,6 +148,7 @@ def tile_rows() -> int:
 
 @kernel
 def multiply(
+    height: int,
     bands: Triple,
     size: Triple,
     w: Reals,
@@ -150,14 +164,14 @@ def multiply(
 ) -> None:
     """A product of (rows, terms, width), onto the bias or, with `accumulate`, onto `y`.
 
-    `bands` is the kernel for full bands, the one for the rows left over, and the number of terms
-    that may go into one running sum. The caller's next product has its weights at `w + w_next`.
-    Lines are read up to the end of their last vector.
+    `bands` is the kernel for bands of `height`, the one for the rows left over, and the number of
+    terms that may go into one running sum. The caller's next product has its weights at
+    `w + w_next`. Lines are read up to the end of their last vector.
     """
     full, last, sum_block = bands
     rows, terms, width = size
-    for row in range(0, rows, tile_rows()):
-        below = row + tile_rows()
+    for row in range(0, rows, height):
+        below = row + height
         for term in range(0, terms, sum_block):
             onto_y, here = accumulate or term, row * w_step + term
             following = below * w_step if below < rows else w_next

@@ -7,16 +7,12 @@ where a term is (piece, phase, channel); `z` holds the sums as (product, row, ti
 
 from ..problem import Problem
 from .copy import copy, copy_matrix
-from .exactness import find_covered, keep_exact, note_traits, reads_an_end
-from .guard import first_at_risk, mark, quiet_below, raise_peaks, screen_channel
+from .exactness import keep_exact, note_traits, reads_an_end
+from .guard import mark, raise_peaks, screen_channel
 from .language import as_ints, ceil_div, invoke, kernel, lanes, lesser, step, whole
 from .layouts import (
     ANY_TRAITS,
     BY_CHANNEL,
-    COVERS,
-    ENERGY_TAKEN,
-    NORM_TAKEN,
-    PEAK_TAKEN,
     SUMMARY,
     TAKEN,
     Operands,
@@ -27,26 +23,22 @@ from .layouts import (
 )
 from .lines import read, write, zero
 from .sizes import infinity, magnitude, peak_of
-from .tile import multiply
+from .tile import multiply, tile_rows
+from .tiling import line_outputs, locate, screen
 
 
 @kernel
 def find_tiles(job: TiledJob, scratch: Reals, counts: Triple) -> None:
     """Note where each lane's tile starts in a plane. Spare lanes repeat the last tile."""
+    t = job.tiling
     starts, lane = as_ints(scratch + job.lanes_at), 0
     for item in range(counts[0]):
         for residue in range(counts[2]):
             for tile in range(counts[1]):
-                starts[lane] = (item * job.residues + residue) * job.line_step + tile * job.hop
+                starts[lane] = (item * t.residues + residue) * t.line_step + tile * t.hop
                 lane += 1
     for spare in range(lane, job.width):
         starts[spare] = starts[lane - 1]
-
-
-@kernel
-def line_outputs(p: Problem, job: TiledJob, first: int, tiles: int) -> int:
-    """How many outputs a line of tiles has, from output `first`."""
-    return lesser(tiles * job.hop, ceil_div(p.outputs - first, job.split.residues))
 
 
 @kernel
@@ -60,24 +52,24 @@ def watch(
     counts: Triple,
 ) -> int:
     """Show the guard the staged `channels` (group, first, count). Returns 1 if it marked any."""
-    split, (group, c, count) = job.split, channels
+    t, split, (group, c, count) = job.tiling, job.tiling.split, channels
     channel = group * p.c_in + c
     shares = a.survey.data + SUMMARY + channel
     for phase in range(split.phases):
-        size, keep = (count, split.phases * job.plane, job.plane), c + phase
-        raise_peaks(a, lines + job.peaks_at, lines + phase * job.plane, size, keep, channel, 1)
+        size, keep = (count, split.phases * t.plane, t.plane), c + phase
+        raise_peaks(a, lines + t.peaks_at, lines + phase * t.plane, size, keep, channel, 1)
 
-    first = firsts[1] * job.hop * split.residues + firsts[2]
+    first = firsts[1] * t.hop * split.residues + firsts[2]
     if magnitude(a.survey.data[ANY_TRAITS]):
-        at_end = reads_an_end(p, first, first + counts[1] * job.hop * split.residues)
-        size = count * split.phases, job.plane, job.plane
-        note_traits(a, lines + job.covered_at, job.plane, lines, size, c, at_end)
+        at_end = reads_an_end(p, first, first + counts[1] * t.hop * split.residues)
+        size = count * split.phases, t.plane, t.plane
+        note_traits(a, lines + t.covered_at, t.plane, lines, size, c, at_end)
     marked = 0
     for plane in range(count * split.phases * whole(a.survey.data[BY_CHANNEL])):
         for n in range(counts[0] if magnitude(shares[plane // split.phases]) else 0):
             for r in range(counts[2]):
-                line = lines + plane * job.plane + (n * job.residues + r) * job.line_step
-                outputs = line_outputs(p, job, first + r, counts[1])
+                line = lines + plane * t.plane + (n * t.residues + r) * t.line_step
+                outputs = line_outputs(p, t, first + r, counts[1])
                 place = firsts[0] + n, group, first + r
                 marked |= screen_channel(p, split, a, line, place, outputs)
     return marked
@@ -87,23 +79,23 @@ def watch(
 def transform_input(
     p: Problem, job: TiledJob, a: Operands, lines: Reals, group: int, firsts: Triple, counts: Triple
 ) -> int:
-    split, marked = job.split, 0
+    t, split, marked = job.tiling, job.tiling.split, 0
     items, tiles, residues = counts
     width = ceil_div(items * tiles * residues, lanes()) * lanes()
-    length = tiles * job.hop + job.pieces * job.piece_taps - 1
-    origin = firsts[2] * p.stride + firsts[1] * job.hop * split.step
-    channel_step = split.phases * job.plane
+    length = tiles * t.hop + t.pieces * t.piece_taps - 1
+    origin = firsts[2] * p.stride + firsts[1] * t.hop * split.step
+    channel_step = split.phases * t.plane
 
     for c in range(0, p.c_in, job.channels):
         count = lesser(job.channels, p.c_in - c)
         channels = count, channel_step, group * p.c_in + c
         for n in range(items):
             # One read separates either all residues or all phases.
-            rows, reads = (residues, job.line_step, p.stride), 1
+            rows, reads = (residues, t.line_step, p.stride), 1
             if split.phases > 1:
-                rows, reads = (split.phases, job.plane, p.dilation), residues
+                rows, reads = (split.phases, t.plane, p.dilation), residues
             for r in range(reads):
-                to = lines + (n * job.residues + r) * job.line_step
+                to = lines + (n * t.residues + r) * t.line_step
                 read(
                     p,
                     a.x,
@@ -114,59 +106,16 @@ def transform_input(
                     (length, origin + r * p.stride, split.step),
                 )
         marked |= watch(p, job, a, lines, (group, c, count), firsts, counts)
-        for part in range(job.pieces * split.phases):
+        for part in range(t.pieces * split.phases):
             piece, phase = divmod(part, split.phases)
             invoke(
                 job.forward,
-                lines + phase * job.plane + piece * job.piece_taps,
+                lines + phase * t.plane + piece * t.piece_taps,
                 (count, channel_step, job.u_step),
                 lines + job.lanes_at,
                 width,
                 lines + job.u_at + (part * p.c_in + c) * width,
             )
-    return marked
-
-
-@kernel
-def screen(
-    p: Problem, job: TiledJob, a: Operands, lines: Reals, group: int, firsts: Triple, counts: Triple
-) -> int:
-    """Mark the tiles that have an output at risk, and keep each line's traits and peak."""
-    split, hop, marked = job.split, job.hop, 0
-    halo = job.pieces * job.piece_taps - 1
-    for n in range(counts[0]):
-        for r in range(counts[2]):
-            at = (n * job.residues + r) * job.line_step
-            line = lines + job.peaks_at + at
-            first = firsts[1] * hop * split.residues + firsts[2] + r
-            outputs = line_outputs(p, job, first, counts[1])
-            peak = peak_of(line, counts[1] * hop + halo)
-            taken = as_ints(lines + job.taken_at) + (n * job.residues + r) * TAKEN
-            taken[COVERS], taken[PEAK_TAKEN] = 0, peak
-            if magnitude(a.survey.data[ANY_TRAITS]):
-                noted, place = lines + job.covered_at + at, (firsts[0] + n, group, first)
-                taken[NORM_TAKEN] = taken[ENERGY_TAKEN] = infinity()  # of no use to short tiles
-                marked |= find_covered(p, split, a, noted, job.plane, place, outputs, taken)
-
-            # Most lines pass as a whole, against the peak of all their tiles.
-            threshold = quiet_below(peak, split.safe_octaves)
-            risk = first_at_risk(line, 0, outputs, split.common_taps, threshold)
-            if peak >= infinity():
-                risk = 0
-            while risk < outputs:
-                start = risk - risk % hop
-                stop = lesser(start + hop, outputs)
-                own = peak_of(line + start, hop + halo)
-                quiet = quiet_below(own, split.safe_octaves)
-                if (
-                    own >= infinity()
-                    or first_at_risk(line, risk, stop, split.common_taps, quiet) < stop
-                ):
-                    ends = first + risk * split.residues, first + (stop - 1) * split.residues
-                    marked = mark(p, a, firsts[0] + n, group, ends[0], ends[1])
-                risk = stop
-                if peak < infinity():
-                    risk = first_at_risk(line, stop, outputs, split.common_taps, threshold)
     return marked
 
 
@@ -186,55 +135,45 @@ def check_results(
     `channels` is the first, their number, and whether any result of any item is not finite.
     `outputs` is the item in the batch, the first output and the number of tiles.
     """
+    t = job.tiling
     (channel, count, spoilt), (item, first, tiles), marked = channels, outputs, 0
     for r in range(residues):
-        at = (n * job.residues + r) * job.line_step
-        taken = as_ints(scratch + job.taken_at) + (n * job.residues + r) * TAKEN
-        size = line_outputs(p, job, first + r, tiles)
+        at = (n * t.residues + r) * t.line_step
+        taken = as_ints(scratch + t.taken_at) + (n * t.residues + r) * TAKEN
+        size = line_outputs(p, t, first + r, tiles)
         for o in range(count):
-            line = scratch + o * job.plane + at
+            line = scratch + o * t.plane + at
             if spoilt and peak_of(line, size) >= infinity():
-                last = first + r + (size - 1) * job.split.residues
+                last = first + r + (size - 1) * t.split.residues
                 marked = mark(p, a, item, channel // p.c_out, first + r, last)
                 break
-            covered, place = scratch + job.covered_at + at, (item, first + r, size)
-            marked |= keep_exact(
-                p, job.split, a, line, covered, job.plane, place, channel + o, taken
-            )
+            covered, place = scratch + t.covered_at + at, (item, first + r, size)
+            marked |= keep_exact(p, t.split, a, line, covered, t.plane, place, channel + o, taken)
     return marked
 
 
 @kernel
 def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, previous: int) -> int:
-    split, row_blocks = job.split, ceil_div(p.c_out, job.rows)
-    all_residues = lesser(split.residues, p.outputs)
-    all_tiles = ceil_div(ceil_div(p.outputs, split.residues), job.hop)
-    block, row = divmod(index, row_blocks)
-    rest, residue = divmod(block, ceil_div(all_residues, job.residues))
-    rest, tile = divmod(rest, ceil_div(all_tiles, job.tiles))
-    group, item = divmod(rest, ceil_div(p.batch, job.items))
-    item, tile, residue, row = (
-        item * job.items,
-        tile * job.tiles,
-        residue * job.residues,
-        row * job.rows,
-    )
-    items, tiles = lesser(job.items, p.batch - item), lesser(job.tiles, all_tiles - tile)
-    residues, rows = lesser(job.residues, all_residues - residue), lesser(job.rows, p.c_out - row)
-    firsts, counts = (item, tile, residue), (items, tiles, residues)
+    t, split, row_blocks = job.tiling, job.tiling.split, ceil_div(p.c_out, job.tiling.rows)
+    block, row = index // row_blocks, index % row_blocks * t.rows
+    place, rows = as_ints(scratch + t.place_at), lesser(t.rows, p.c_out - row)
+    group = locate(p, t, block, place)
+    firsts, counts = (place[0], place[1], place[2]), (place[3], place[4], place[5])
+    (item, tile, residue), (items, tiles, residues) = firsts, counts
     width = ceil_div(items * tiles * residues, lanes()) * lanes()
 
     marked = 0
     if previous // row_blocks != block:  # else this thread still holds the transformed block
         find_tiles(job, scratch, counts)
         marked = transform_input(p, job, a, scratch, group, firsts, counts)
-        marked |= screen(p, job, a, scratch, group, firsts, counts)
+        marked |= screen(p, t, a, scratch, group, firsts, counts)
 
-    terms, z = job.pieces * split.phases * p.c_in, scratch + job.z_at
-    for product in range(job.products):
+    terms, z = t.pieces * split.phases * p.c_in, scratch + job.z_at
+    for product in range(t.products):
         multiply(
+            tile_rows(),
             (job.band, job.last_band, job.sum_block),
-            (rows, terms if product < job.products - 1 else job.last_terms, width),
+            (rows, terms if product < t.products - 1 else t.last_terms, width),
             a.w.data + product * step(a.w, 0) + (group * p.c_out + row) * terms,
             terms,
             step(a.w, 0),
@@ -247,28 +186,28 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
             0,
         )
 
-    first = tile * job.hop * split.residues + residue
+    first = tile * t.hop * split.residues + residue
     for done in range(0, rows, job.rows_staged):
         count, channel = lesser(job.rows_staged, rows - done), group * p.c_out + row + done
         bias, bias_step = a.bias.data + channel * step(a.bias, 0), step(a.bias, 0)
-        steps, starts = (count, job.plane, job.z_step), scratch + job.lanes_at
+        steps, starts = (count, t.plane, job.z_step), scratch + job.lanes_at
         spoilt = invoke(
-            job.inverse, scratch, steps, starts, width, z + done * width, job.hop, bias, bias_step
+            job.inverse, scratch, steps, starts, width, z + done * width, t.hop, bias, bias_step
         )
         for n in range(items):
             # Overflow spoils results, as does a sample or a weight that is not finite.
             if spoilt or magnitude(a.survey.data[ANY_TRAITS]):
                 channels, outputs = (channel, count, spoilt), (item + n, first, tiles)
                 marked |= check_results(p, job, a, scratch, n, channels, outputs, residues)
-            lines = scratch + n * job.residues * job.line_step
-            columns = tiles * job.hop, first, split.residues
+            lines = scratch + n * t.residues * t.line_step
+            columns = tiles * t.hop, first, split.residues
             write(
                 p,
                 a.y,
                 item + n,
                 lines,
-                (count, job.plane, channel),
-                (residues, job.line_step, 1),
+                (count, t.plane, channel),
+                (residues, t.line_step, 1),
                 columns,
             )
     return marked
@@ -302,6 +241,7 @@ def weights_task(
                 to, source = to + full * along[1], source + full * along[2]
                 copy_matrix(to, source, (rest, p.c_in, tap_step), across)
     multiply(
+        tile_rows(),
         (job.band, job.last_band, job.piece_taps),
         (job.products, job.piece_taps, rows * terms),
         a.w.data,

@@ -220,6 +220,17 @@ def join(parts: Sequence[Vec]) -> Vec:
     return join([a.shuffle(b, range(2 * a.value.type.count)) for a, b in pairs])
 
 
+def fold_each(vectors: list[Vec], combine: Callable[[Vec, Vec], Vec]) -> Vec:
+    """A short vector of their `fold`s. Their number is a power of two, and at most the lanes."""
+    count, lanes = len(vectors), target.lanes
+    while len(vectors) > 1 or lanes > count:
+        pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+        lanes = lanes if len(vectors) > 1 else lanes // 2
+        even, odd = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+        vectors = [combine(a.shuffle(b, even), a.shuffle(b, odd)) for a, b in pairs]
+    return vectors[0]
+
+
 class Pointer:
     """An address. Nothing is assumed about its alignment."""
 
@@ -263,9 +274,9 @@ class Pointer:
         name = f"llvm.masked.store.v{target.lanes}f{target.bits.width}.p0"
         call(name, ir.VoidType(), vector.value, *self._masked(count))
 
-    def prefetch(self) -> None:
-        """Ask for this cache line. It never faults, wherever it points."""
-        call("llvm.prefetch.p0", ir.VoidType(), self.cast(I8), I32(0), I32(3), I32(1))
+    def prefetch(self, level: int = 1) -> None:
+        """Ask for this line in a level of cache. It never faults, wherever it points."""
+        call("llvm.prefetch.p0", ir.VoidType(), self.cast(I8), I32(0), I32(4 - level), I32(1))
 
 
 class Variable:

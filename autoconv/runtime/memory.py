@@ -60,11 +60,17 @@ def _refuse(shape: tuple[int, ...], size: int) -> np.ndarray:
     raise MemoryError(f"the output, of shape {shape}, needs {size / 2**30:.3g} GiB of memory")
 
 
-def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
-    """A function that makes uninitialised arrays of one shape."""
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return aligned_empty(math.prod(shape), dtype).reshape(shape)
+
+
+def allocator(
+    shape: tuple[int, ...], dtype: np.dtype, aligned: bool = False
+) -> Callable[[], np.ndarray]:
+    """A function that makes uninitialised arrays of one shape; on cache lines, if `aligned`."""
     size = math.prod(shape) * dtype.itemsize
     if RECYCLED_FROM <= size <= RECYCLED_IN_ALL - RECYCLED_IN_ALL // 8:
         return partial(recycled, shape, dtype)
     if size > RECYCLED_IN_ALL and size > machine.usable_memory():
         return partial(_refuse, shape, size)
-    return partial(np.empty, shape, dtype)
+    return partial(_aligned if aligned else np.empty, shape, dtype)

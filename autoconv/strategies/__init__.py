@@ -2,6 +2,7 @@
 
 from .base import Strategy
 from .broadcast import Broadcast
+from .channel_tiles import ChannelTiles
 from .channels import Channels
 from .correlate import Correlate
 from .direct import DIRECT
@@ -13,6 +14,7 @@ from .partitioned import Partitioned
 from .spectral import Spectral
 from .winograd import Winograd
 
+_TILES = [*map(Winograd, (4, 6, 8)), *map(Spectral, (16, 32, 64))]
 STRATEGIES: dict[str, Strategy] = {
     strategy.name: strategy
     for strategy in (
@@ -23,8 +25,8 @@ STRATEGIES: dict[str, Strategy] = {
         DIRECT,
         Dot(),
         Channels(),
-        *map(Winograd, (4, 6, 8)),
-        *map(Spectral, (16, 32, 64)),
+        *_TILES,
+        *map(ChannelTiles, _TILES[1:]),  # 4 points save too little to repay two more kernels
         *map(Fft, (2, 4, 8, 16)),
         Partitioned(),
     )

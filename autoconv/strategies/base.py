@@ -13,6 +13,7 @@ from .. import machine
 from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, round_up
 from ..runtime.arrays import contiguous
 
+TURNING_CYCLES = 4  # for each vector
 LAST_LEVEL_CACHE = 16 << 20  # bytes that a call can count on, about
 LARGEST_PACKING = 1 << 30  # bytes of transformed weights
 MOST_TERMS = 1 << 24  # two levels of sums hold the accuracy rules up to here
@@ -149,7 +150,7 @@ def beyond(size: float, cache: float) -> float:
     return size * share * share / (1 + share * share)
 
 
-def traffic(p: Problem, weight_bytes: float, passes: float) -> tuple[float, float]:
+def traffic(p: Problem, weight_bytes: float, passes: float) -> dict[str, float]:
     """`Work.weights` and `Work.memory`, where each group's weights are read `passes` times."""
     l2 = machine.l2_bytes()
     signals = p.batch * p.groups * (p.c_in * p.length + p.c_out * p.outputs) * p.dtype.itemsize
@@ -157,4 +158,12 @@ def traffic(p: Problem, weight_bytes: float, passes: float) -> tuple[float, floa
     again = (passes - 1) * p.groups
     streamed = beyond(weight_bytes + signals, l2) + again * beyond(each, l2)
     far = beyond(weight_bytes + signals, LAST_LEVEL_CACHE) + again * beyond(each, LAST_LEVEL_CACHE)
-    return streamed / 16, far / 8
+    return {"weights": streamed / 16, "memory": far / 8}
+
+
+def turning(p: Problem, along_channels: bool = False) -> tuple[float, float]:
+    """Cycles to turn the input and the output, where they lie across a kernel's vectors."""
+    vectors = p.batch * p.groups / machine.isa().lanes(p.dtype.itemsize)
+    inward = p.c_in * p.length * (p.channels_last_input != along_channels)
+    outward = p.c_out * p.outputs * (p.channels_last_output != along_channels)
+    return TURNING_CYCLES * vectors * inward, TURNING_CYCLES * vectors * outward

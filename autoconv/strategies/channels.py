@@ -1,46 +1,167 @@
-"""`direct` with vectors across groups, for depthwise layers whose outputs are too few for time."""
+"""`direct` with vectors along channels: along the groups of a depthwise layer, or else along the
+output channels. It suits channels-last arrays, and outputs too few to fill a vector along time.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from .. import machine
-from ..kernels.layouts import ChannelsJob
-from ..problem import Problem, ceil_div
-from ..runtime.launcher import Scratch, launcher, odd_lines
-from .base import PlainPlan, Plan, Strategy, Work, evenly, traffic, work_of
+from ..kernels.layouts import ChannelSumsJob, ColumnWeightsJob, DepthwiseJob
+from ..lazy import cached_property
+from ..problem import Problem, ceil_div, round_up, split
+from ..runtime.arrays import native
+from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
+from .base import PlainPlan, Plan, Work, beyond, evenly, sum_block, traffic, turning, work_of
+from .columns import column_bias, column_shape, columns_job, weight_packer
+from .slices import Sliceable
 
-MOST_POSITIONS = 256  # that a task stages
-STAGED = 24 << 10  # bytes
+LONGEST_RUNNING_SUM = 512  # taps, of a depthwise layer
+STAGED = 32 << 10  # bytes of a depthwise task
+WIDEST_GROUPS = 2 << 10  # bytes of a depthwise row
+USUAL_OUTPUTS = 96  # of a task; more would push its results out of cache
+ROWS_A_TILE = 12  # of the depthwise kernel
 
 
-class Channels(Strategy):
+def _is_depthwise(p: Problem) -> bool:
+    return p.c_in == 1 and p.groups > 1 and p.taps <= LONGEST_RUNNING_SUM
+
+
+def _depthwise_block(p: Problem) -> tuple[int, int]:
+    """The groups and the outputs of a task."""
+    itemsize, (_, residues, _, taps, _) = p.dtype.itemsize, split(p.taps, p.stride, p.dilation)
+    lanes = machine.isa().lanes(itemsize)
+    width = evenly(ceil_div(p.outputs, residues), max(4 * taps, 4 * ROWS_A_TILE), ROWS_A_TILE)
+    width = min(width, ceil_div(p.outputs, residues))
+    if p.channels_last_input and p.channels_last_output:  # whole rows make one run of memory
+        room = min(WIDEST_GROUPS, machine.l2_bytes() // 4 // (width + taps + p.taps))
+    else:
+        room = STAGED // (2 * width + taps + p.taps)
+    return evenly(p.groups, room // itemsize, lanes), width
+
+
+def _depthwise_work(p: Problem) -> Work:
+    itemsize, (phases, residues, _, taps, _) = p.dtype.itemsize, split(p.taps, p.stride, p.dilation)
+    vectors, (groups, width) = (
+        ceil_div(p.groups, machine.isa().lanes(itemsize)),
+        _depthwise_block(p),
+    )
+    blocks = p.batch * min(residues, p.outputs) * ceil_div(p.outputs, residues * width)
+    a_tap = 0.6 if width >= ROWS_A_TILE else 1.2
+    reading, writing = turning(p, along_channels=True)
+    return Work(
+        call=3000,
+        arithmetic=p.batch * p.c_out * p.outputs * vectors * (a_tap * p.taps + 2 * phases),
+        reading=blocks * phases * (width + taps) * vectors + reading * (1 + taps / width),
+        writing=writing + 0.3 * p.groups * p.c_out * p.taps * (blocks if p.c_out > 1 else 1),
+        steps=blocks * ceil_div(p.groups, groups) * (200.0 + 150 * p.c_out * phases),
+        **traffic(p, p.groups * p.c_out * p.taps * itemsize, 1),
+    )
+
+
+def _depthwise_plan(p: Problem, threads: int, cycles: float) -> Plan:
+    phases, residues, step, taps, _ = split(p.taps, p.stride, p.dilation)
+    groups, width = _depthwise_block(p)
+    blocks = p.batch * min(residues, p.outputs) * ceil_div(p.outputs, residues * width)
+    lacking = ceil_div(tasks_wanted(cycles, threads), blocks)
+    lanes = machine.isa().lanes(p.dtype.itemsize)
+    groups = min(groups, evenly(p.groups, ceil_div(p.groups, lacking), lanes))
+    row, scratch = odd_lines(groups, p.dtype.itemsize), Scratch()
+    _, weights_at, results_at = (scratch.take(n * row) for n in (width + taps, p.taps + 1, width))
+    job = DepthwiseJob(phases, residues, step, groups, width, row, weights_at, results_at)
+    tasks = blocks * ceil_div(p.groups, groups)
+    launch = launcher("depthwise.task", p, job, tasks, cycles, threads, scratch.size)
+    return PlainPlan(p.dtype, launch)
+
+
+def _overlaps(p: Problem) -> bool:
+    """Whether the windows of a task's outputs are staged as one stretch of the signal."""
+    height = column_shape(p.c_out, p.dtype.itemsize).height
+    return p.dilation == 1 and p.stride <= p.taps and (p.batch == 1 or p.outputs >= 4 * height)
+
+
+class ChannelSumsPlan(Plan):
+    def __init__(self, p: Problem, threads: int, work: Work) -> None:
+        itemsize, block = p.dtype.itemsize, sum_block(p.terms)
+        columns, overlaps = columns_job(p, block, block, "column"), _overlaps(p)
+        window_step = p.stride * p.c_in if overlaps else odd_lines(p.terms, itemsize)
+        # Few terms leave little work for each output, and so take more of them.
+        outputs = USUAL_OUTPUTS * max(1, min(8, block // p.terms * columns.width // p.c_out))
+        outputs = min(outputs, machine.l2_bytes() // 2 // (window_step * itemsize))
+        outputs = round_up(max(outputs, 1), columns.height)
+        width = min(p.outputs, evenly(p.outputs, outputs, columns.height))
+        items = 1 if overlaps else evenly(p.batch, outputs // width)
+        blocks = p.groups * ceil_div(p.batch, items) * ceil_div(p.outputs, width)
+        lacking = ceil_div(tasks_wanted(work.cycles, threads), blocks)
+        rows = evenly(p.c_out, ceil_div(p.c_out, lacking), columns.width)
+
+        height, scratch = round_up(items * width, columns.height), Scratch()
+        scratch.take(height * window_step + p.terms)
+        staged_at = scratch.take(height * columns.width)
+        job = ChannelSumsJob(columns, items, width, rows, window_step, int(overlaps), staged_at)
+        tasks = blocks * ceil_div(p.c_out, rows)
+        self.launch = launcher(
+            "channel_sums.task", p, job, tasks, work.cycles, threads, scratch.size
+        )
+        self.problem, self.threads, self.work = p, threads, work
+        self.width, self.packing = columns.width, ("columns", itemsize)
+
+    @cached_property
+    def _packer(self) -> Callable[..., np.ndarray]:
+        cycles, job = (
+            self.work.packing + self.work.packing_memory,
+            ColumnWeightsJob(self.width, 0, 0),
+        )
+        return weight_packer(self.problem, job, self.problem.terms, cycles, self.threads)
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        return self._packer(native(weight, self.problem.dtype)), column_bias(self.problem, bias)
+
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        self.launch(x, y, *packed)
+
+
+class Channels(Sliceable):
     name = "direct:channels"
 
-    def applies(self, p: Problem) -> bool:
-        return p.c_in == 1 and p.groups > 1 and p.span <= MOST_POSITIONS
+    def footprint(self, p: Problem) -> tuple[int, int]:
+        if _is_depthwise(p):
+            return 0, 0
+        width = column_shape(p.c_out, p.dtype.itemsize).width
+        row_bytes = p.terms * p.dtype.itemsize
+        return p.groups * round_up(p.c_out, width) * row_bytes, width * row_bytes
 
-    def _width(self, p: Problem) -> int:
-        return evenly(p.outputs, min(32, 1 + (MOST_POSITIONS - p.span) // p.stride))
-
-    def work(self, p: Problem) -> Work:
-        lanes, width = machine.isa().lanes(p.dtype.itemsize), self._width(p)
-        blocks = p.batch * ceil_div(p.outputs, width)
-        staged = (width - 1) * p.stride + p.span + p.c_out * (p.taps + 1)
+    def whole_work(self, p: Problem) -> Work:
+        if _is_depthwise(p):
+            return _depthwise_work(p)
+        itemsize, (width, height, cycles) = (
+            p.dtype.itemsize,
+            column_shape(p.c_out, p.dtype.itemsize),
+        )
+        lanes, overlaps = machine.isa().lanes(itemsize), _overlaps(p)
+        rows = (
+            p.batch * round_up(p.outputs, height)
+            if overlaps
+            else round_up(p.batch * p.outputs, height)
+        )
+        blocks, weight_bytes = ceil_div(rows, USUAL_OUTPUTS), self.footprint(p)[0]
+        reading, writing = turning(p, along_channels=True)
+        copies = 0 if overlaps else p.groups * rows * p.taps * (2 + p.c_in / lanes)
         return Work(
-            3000,
-            p.batch * p.c_out * p.outputs * (p.taps + 3.0) * 2 * ceil_div(p.groups, 2 * lanes),
-            0.6 * blocks * p.groups * staged,
-            0.8 * p.results,
-            blocks * (1 + p.groups / 128) * (200.0 + 200 * p.c_out + 10 * staged),
-            *traffic(p, p.groups * p.c_out * p.taps * p.dtype.itemsize, 1),
+            call=3000,
+            arithmetic=p.groups * rows * p.terms * cycles,
+            reading=copies + reading * (1 if overlaps else p.taps / p.stride),
+            writing=writing + p.groups * rows * ceil_div(p.c_out, lanes),
+            steps=p.groups * ceil_div(p.c_out, width) * (60.0 * rows / height + 200 * blocks),
+            **traffic(p, weight_bytes, blocks),
+            packing=0.5 * weight_bytes / itemsize,
+            packing_memory=beyond(weight_bytes, machine.l2_bytes()) / 4,
+            packing_call=12_000,
         )
 
-    def plan(self, p: Problem, threads: int) -> Plan:
-        itemsize, width = p.dtype.itemsize, self._width(p)
-        pair = 2 * machine.isa().lanes(itemsize)
-        heights = (width - 1) * p.stride + p.span, p.taps + 1, width
-        groups = evenly(p.groups, STAGED // (sum(heights) * itemsize), pair)
-        row, scratch = odd_lines(groups, itemsize), Scratch()
-        _, weights_at, results_at = (scratch.take(height * row) for height in heights)
-        job = ChannelsJob(groups, width, row, weights_at, results_at)
-        tasks = p.batch * ceil_div(p.groups, groups) * ceil_div(p.outputs, width)
-        cycles = work_of(self, p).cycles
-        launch = launcher("channels.task", p, job, tasks, cycles, threads, scratch.size)
-        return PlainPlan(p.dtype, launch)
+    def whole_plan(self, p: Problem, threads: int) -> Plan:
+        work = work_of(self, p)
+        if _is_depthwise(p):
+            return _depthwise_plan(p, threads, work.cycles)
+        return ChannelSumsPlan(p, threads, work)

@@ -16,7 +16,7 @@ from ..kernels.layouts import CELL, MOST_TAPS, DirectJob
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
-from .base import PlainPlan, Plan, Work, evenly, sum_block, traffic, work_of
+from .base import PlainPlan, Plan, Work, evenly, sum_block, traffic, turning, work_of
 from .slices import Sliceable
 
 L1_PANEL = 20 << 10  # bytes
@@ -183,13 +183,14 @@ class Direct(Sliceable):
         packed = min(vectors, 64 + vectors / 4) if _may_skip_packing(p) else vectors
         band_count = signals * ceil_div(p.c_out, isa.tile_rows)
         weight_bytes = p.groups * p.c_out * p.terms * p.dtype.itemsize
+        reading, writing = turning(p)
         return Work(
-            3000,
-            signals * p.terms * tile_cycles(p.c_out, vectors),
-            lines * (packed * (1 + halo) * (1.5 if p.stride == 1 else 4) + 8),
-            signals * p.c_out * vectors * (1.5 if p.interleave == 1 else 5),
-            60.0 * band_count + 150.0 * p.batch * (1 + p.groups / 8),
-            *traffic(p, weight_bytes, p.batch * ceil_div(p.outputs, 256)),
+            call=3000,
+            arithmetic=signals * p.terms * tile_cycles(p.c_out, vectors),
+            reading=lines * (packed * (1 + halo) * (1.5 if p.stride == 1 else 4) + 8) + reading,
+            writing=signals * p.c_out * vectors * (1.5 if p.interleave == 1 else 5) + writing,
+            steps=60.0 * band_count + 150.0 * p.batch * (1 + p.groups / 8),
+            **traffic(p, weight_bytes, p.batch * ceil_div(p.outputs, 256)),
         )
 
     def whole_plan(self, p: Problem, threads: int) -> Plan:

@@ -11,7 +11,17 @@ from .. import machine
 from ..kernels.layouts import DotJob
 from ..problem import Problem, ceil_div
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
-from .base import PlainPlan, Plan, Strategy, Work, evenly, plain_bias, traffic, work_of
+from .base import (
+    TURNING_CYCLES,
+    PlainPlan,
+    Plan,
+    Strategy,
+    Work,
+    evenly,
+    plain_bias,
+    traffic,
+    work_of,
+)
 
 CHUNK = 4096  # bytes of one column packed at a time
 ROWS, COLUMNS = 4, 3  # the kernel's tile
@@ -48,13 +58,15 @@ class Dot(Strategy):
         vectors, chunks = ceil_div(p.terms, lanes), ceil_div(p.terms * itemsize, CHUNK)
         per_product = 0.6 if min(p.c_out, columns + 1) >= ROWS else 1.2
         packing = 1.5 / lanes if p.taps >= lanes and p.dilation == 1 else 1.5
+        if p.channels_last_input:
+            packing = max(packing, TURNING_CYCLES / lanes)
         return Work(
-            3000,
-            p.results * vectors * per_product,
-            p.groups * columns * p.terms * packing * (1 + p.c_out / 256),
-            p.results * (4.0 * chunks + 4),
-            150.0 * p.groups * p.batch * (chunks + 1),
-            *traffic(p, p.groups * p.c_out * p.terms * itemsize, ceil_div(columns, 48)),
+            call=3000,
+            arithmetic=p.results * vectors * per_product,
+            reading=p.groups * columns * p.terms * packing * (1 + p.c_out / 256),
+            writing=p.results * (4.0 * chunks + 4),
+            steps=150.0 * p.groups * p.batch * (chunks + 1),
+            **traffic(p, p.groups * p.c_out * p.terms * itemsize, ceil_div(columns, 48)),
         )
 
     def plan(self, p: Problem, threads: int) -> Plan:

@@ -1,7 +1,6 @@
 """Overlap-save, for long kernels. A variant is the least ratio of block size to kernel length."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from .. import machine
 from ..kernels.layouts import FINDINGS, MOST_BLOCKS, MOST_RELIEF, RANGE, REDO_CAPACITY, FftJob
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, split
-from ..runtime.arrays import contiguous, copy, empty
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
 from .base import LARGEST_SCRATCH, Plan, Work, beyond, evenly, traffic, work_of
@@ -21,13 +19,8 @@ SAFE_OCTAVES = 6
 ERROR_OCTAVES = 4  # constants and tones under one large tap come to 10 eps
 FINER_SIZES_FROM = 1 << 18  # samples; below, a power of two repays itself in fewer blocks
 LEAST_LIMIT = 2.0**20  # weights that leave samples less room than this are not transformed
-LARGEST_TURNED = 26 << 20  # bytes
+MOST_SCATTERED_CYCLES = 3  # for a sample
 LARGEST = {size: float(np.finfo(f"f{size}").max) for size in (4, 8)}
-
-
-def _worth_turning(signals: np.ndarray) -> bool:
-    """Tasks take one channel at a time, and would use little of each channels-last cache line."""
-    return signals.strides[2] > 16 >= signals.strides[1] and signals.nbytes <= LARGEST_TURNED
 
 
 class Fft(Transform):
@@ -64,18 +57,24 @@ class Fft(Transform):
         blocks = self._blocks(p, size)
         transform = transform_cycles(size, itemsize)
         spectra = p.groups * p.c_out * terms
+        # A line that is not contiguous moves a sample at a time, each from its own cache line.
+        inward = 2 * vectors if step == 1 else size
+        outward = vectors if residues == 1 else size
+        if p.channels_last_input:
+            inward = size * min(p.groups * p.c_in, MOST_SCATTERED_CYCLES)
+        if p.channels_last_output:
+            outward = size * min(p.groups * p.c_out, MOST_SCATTERED_CYCLES)
+        passes = ceil_div(blocks, MOST_BLOCKS if terms > 1 else 1)
         return Work(
-            8000,
-            1.5 * blocks * spectra * vectors,
-            p.groups * blocks * terms * (transform + (2 * vectors if step == 1 else size)),
-            p.groups * blocks * p.c_out * (transform + (vectors if residues == 1 else size)),
-            p.groups * blocks * (300.0 + 100 * (p.c_in + p.c_out)),
-            *traffic(
-                p, spectra * size * itemsize, ceil_div(blocks, MOST_BLOCKS if terms > 1 else 1)
-            ),
-            spectra * (transform + taps + 100),
-            beyond(spectra * size * itemsize, machine.l2_bytes()) / 4,
-            15_000,
+            call=8000,
+            arithmetic=1.5 * blocks * spectra * vectors,
+            reading=p.groups * blocks * terms * (transform + inward),
+            writing=p.groups * blocks * p.c_out * (transform + outward),
+            steps=p.groups * blocks * (300.0 + 100 * (p.c_in + p.c_out)),
+            **traffic(p, spectra * size * itemsize, passes),
+            packing=spectra * (transform + taps + 100),
+            packing_memory=beyond(spectra * size * itemsize, machine.l2_bytes()) / 4,
+            packing_call=15_000,
         )
 
     def whole_plan(self, p: Problem, threads: int) -> Plan:
@@ -140,16 +139,6 @@ class FftPlan(GuardedPlan):
             "overlap_save.task", p, self.job, tasks, work.cycles, threads, scratch.size
         )
         super().__init__(p, threads, launch)
-
-    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        if _worth_turning(x):
-            x = contiguous(x, x.dtype)
-        if _worth_turning(y) and self.problem.stores_plainly:
-            results = empty(y.shape, y.dtype)
-            super().run(x, packed, results)
-            copy(y, results)
-        else:
-            super().run(x, packed, y)
 
     @cached_property
     def _transformer(self) -> tuple[Callable[..., int], Callable[[], np.ndarray]]:

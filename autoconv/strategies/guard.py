@@ -84,11 +84,16 @@ class GuardedPlan(Plan):
         cycles = CYCLES_A_ROW * p.groups * p.c_out + p.terms
         return launcher("survey.task", p, (), 1, cycles, 1, SURVEYED_AT_ONCE + FACTS)
 
-    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+    def survey(self, weight: np.ndarray, bias: np.ndarray | None) -> tuple[np.ndarray, ...]:
+        """Both as kernels take them, and what `kernels/survey.py` finds."""
         p = self.problem
         weight, bias = native(weight, p.dtype), plain_bias(bias, p.dtype)
         surveyed = np.empty(SUMMARY + p.groups * (p.c_in + ROW * p.c_out), p.dtype)
         self._survey(weight, bias, surveyed)
+        return weight, bias, surveyed
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        weight, bias, surveyed = self.survey(weight, bias)
         return weight, self.transform_weights(weight, bias), surveyed
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:

@@ -8,13 +8,13 @@ import numpy as np
 
 from .. import machine
 from ..kernels.bilinear import ALGORITHMS
-from ..kernels.layouts import TAKEN, TiledJob, TileWeightsJob, Triple
+from ..kernels.layouts import TAKEN, TiledJob, TileWeightsJob, Tiling, Triple
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
-from .base import Plan, Work, beyond, evenly, sum_block, traffic, work_of
+from .base import Plan, Work, beyond, evenly, sum_block, traffic, turning, work_of
 from .direct import bands, tile_cycles
 from .guard import GuardedPlan, Transform, Transformed, guarded_phases
 
@@ -35,7 +35,7 @@ class Cut(NamedTuple):
 
 
 @cache
-def _weight_matrix(strategy: "Tiles", taps: int, dtype: np.dtype) -> np.ndarray:
+def weight_matrix(strategy: "Tiles", taps: int, dtype: np.dtype) -> np.ndarray:
     algorithm = ALGORITHMS[strategy.family](strategy.size)
     return np.ascontiguousarray(algorithm.weight_matrix(taps), dtype)
 
@@ -69,6 +69,10 @@ class Tiles(Transform):
         pieces, taps = self._pieces(taps)
         return Cut(phases, pieces, taps, self.size + 1 - taps, pieces * phases * p.c_in)
 
+    def line_step(self, cut: Cut, tiles: int) -> int:
+        """Room for the samples of so many tiles, and for what their last quad overruns."""
+        return tiles * cut.hop + max(cut.pieces * cut.taps, self.size) + 3
+
     def idle_terms(self, p: Problem, cut: Cut) -> int:
         """How many terms at the end of the last product have no weight."""
         return 0
@@ -88,17 +92,18 @@ class Tiles(Transform):
         blocks, channels = ceil_div(vectors, 6), p.groups * p.c_out
         weight_bytes = self.products * channels * terms * itemsize
         scattered = hop * (1 if step == 1 else 3)
+        transform, (reading, writing) = self.transform_cycles + scattered, turning(p)
+        a_weight = 0.6 + self.products / (2 * lanes)
         return Work(
-            8000,
-            p.groups * products * tile_cycles(p.c_out, vectors),
-            p.groups
-            * (vectors * terms * (self.transform_cycles + scattered) + 10 * lines * p.c_in),
-            channels * (vectors * (self.transform_cycles + scattered) + 10 * lines),
-            p.groups * (blocks * (600 + self.products * (30 + 8 * p.c_out)) + 200 * lines),
-            *traffic(p, weight_bytes, blocks),
-            channels * (terms * piece_taps * (0.6 + self.products / (2 * lanes)) + 80 * pieces),
-            beyond(weight_bytes, machine.l2_bytes()) / 4,
-            10_000,
+            call=8000,
+            arithmetic=p.groups * products * tile_cycles(p.c_out, vectors),
+            reading=p.groups * (vectors * terms * transform + 10 * lines * p.c_in) + reading,
+            writing=channels * (vectors * transform + 10 * lines) + writing,
+            steps=p.groups * (blocks * (600 + self.products * (30 + 8 * p.c_out)) + 200 * lines),
+            **traffic(p, weight_bytes, blocks),
+            packing=channels * (terms * piece_taps * a_weight + 80 * pieces),
+            packing_memory=beyond(weight_bytes, machine.l2_bytes()) / 4,
+            packing_call=10_000,
         )
 
     def whole_plan(self, p: Problem, threads: int) -> Plan:
@@ -119,13 +124,11 @@ def _fullest(unit: int, units: int, width: int, tile: int) -> int:
     return next(count for count in counts if lanes_used(count) <= 1.04 * least)
 
 
-def _block(p: Problem, cut: Cut, products: int) -> tuple[Triple, int]:
-    """The items, tiles and residues of a block, and the number of blocks."""
-    isa, itemsize = machine.isa(), p.dtype.itemsize
-    tile = isa.tile_columns(isa.tile_rows) * isa.lanes(itemsize)
-    # Wide blocks reread the weights less often; narrow ones keep their tiles in cache.
-    weights_stay = products * cut.terms * p.c_out * itemsize <= machine.l2_bytes() // 2
-    width = round_up(max(1, (1024 // cut.hop if weights_stay else 192) // itemsize), tile)
+def block_of_tiles(p: Problem, cut: Cut, width: int, tile: int) -> tuple[Triple, int]:
+    """The items, tiles and residues of a block of about `width` tiles, and the number of blocks.
+
+    The register tile takes `tile` of them at a time.
+    """
     apart = split(p.taps, p.stride, p.dilation).residues
     all_tiles, all_residues = ceil_div(p.outputs, apart * cut.hop), min(apart, p.outputs)
     items, tiles, residues = 1, all_tiles, all_residues
@@ -139,14 +142,43 @@ def _block(p: Problem, cut: Cut, products: int) -> tuple[Triple, int]:
     return (items, tiles, residues), blocks * p.groups * ceil_div(all_residues, residues)
 
 
+def tiling_of(strategy: Tiles, p: Problem, block: Triple, rows: int, scratch: Scratch) -> Tiling:
+    cut, (items, tiles, residues) = strategy.cut(p), block
+    line_step, safe = strategy.line_step(cut, tiles), strategy.safe_octaves
+    plane = odd_lines(items * residues * line_step, p.dtype.itemsize)
+    return Tiling(
+        split=guarded_phases(p, safe, RULE_1_OCTAVES - safe),
+        products=strategy.products,
+        hop=cut.hop,
+        pieces=cut.pieces,
+        piece_taps=cut.taps,
+        last_terms=cut.terms - strategy.idle_terms(p, cut),
+        items=items,
+        tiles=tiles,
+        residues=residues,
+        rows=rows,
+        line_step=line_step,
+        plane=plane,
+        peaks_at=scratch.take(plane),
+        covered_at=scratch.take(2 * plane),
+        taken_at=scratch.take_words(TAKEN * items * residues),
+        place_at=scratch.take_words(2 * len(block)),
+    )
+
+
 class TiledPlan(GuardedPlan):
     def __init__(self, strategy: Tiles, p: Problem, threads: int) -> None:
         isa, itemsize, l2 = machine.isa(), p.dtype.itemsize, machine.l2_bytes()
         lanes, products = isa.lanes(itemsize), strategy.products
         self.strategy, self.work, self.cut = strategy, work_of(strategy, p), strategy.cut(p)
         self.packing = strategy.name, itemsize, p.open_ends
-        phases, pieces, piece_taps, hop, terms = self.cut
-        (items, tiles, residues), blocks = _block(p, self.cut, products)
+        phases, _, _, hop, terms = self.cut
+        # Wide blocks reread the weights less often; narrow ones keep their tiles in cache.
+        weights_stay = products * terms * p.c_out * itemsize <= l2 // 2
+        tile = isa.tile_columns(isa.tile_rows) * lanes
+        wanted = round_up(max(1, (1024 // hop if weights_stay else 192) // itemsize), tile)
+        block, blocks = block_of_tiles(p, self.cut, wanted, tile)
+        items, tiles, residues = block
         width = round_up(items * tiles * residues, lanes)
 
         rows = l2 // 4 // (products * width * itemsize)
@@ -155,8 +187,7 @@ class TiledPlan(GuardedPlan):
         rows = min(rows, ceil_div(p.c_out * blocks, tasks_wanted(self.work.cycles, threads)))
         rows = min(p.c_out, evenly(p.c_out, rows, isa.tile_rows))
 
-        line_step = tiles * hop + max(pieces * piece_taps, strategy.size) + 3
-        plane = odd_lines(items * residues * line_step, itemsize)
+        plane = odd_lines(items * residues * strategy.line_step(self.cut, tiles), itemsize)
         staged = max(1, STAGED // (plane * itemsize))
         channels = min(p.c_in, round_up(ceil_div(staged, phases), 4))
         rows_staged = min(rows, round_up(staged, max(4, min(p.interleave, 16))))
@@ -164,29 +195,15 @@ class TiledPlan(GuardedPlan):
         scratch = Scratch()
         scratch.take(max(channels * phases, rows_staged) * plane)
         job = TiledJob(
-            guarded_phases(p, strategy.safe_octaves, RULE_1_OCTAVES - strategy.safe_octaves),
+            tiling_of(strategy, p, block, rows, scratch),
             linker.address("transforms.forward", itemsize, strategy.family, strategy.size),
             linker.address("transforms.inverse", itemsize, strategy.family, strategy.size),
             *bands(p.c_out, itemsize),
             sum_block=sum_block(terms, SUM_BLOCK),
-            products=products,
-            hop=hop,
-            pieces=pieces,
-            piece_taps=piece_taps,
-            last_terms=terms - strategy.idle_terms(p, self.cut),
-            items=items,
-            tiles=tiles,
-            residues=residues,
-            rows=rows,
             channels=channels,
             rows_staged=rows_staged,
-            line_step=line_step,
-            plane=plane,
             width=width,
             offsets=_term_offsets(terms, lanes, width),
-            peaks_at=scratch.take(plane),
-            covered_at=scratch.take(2 * plane),
-            taken_at=scratch.take_words(TAKEN * items * residues),
             lanes_at=scratch.take_words(width),
             u_at=scratch.take(products * u_step),
             u_step=u_step,
@@ -216,5 +233,5 @@ class TiledPlan(GuardedPlan):
     def transform_weights(self, weight: np.ndarray, bias: np.ndarray) -> Transformed:
         launch, allocate = self._transformer
         transformed = allocate()
-        launch(weight, transformed, _weight_matrix(self.strategy, self.cut.taps, weight.dtype))
+        launch(weight, transformed, weight_matrix(self.strategy, self.cut.taps, weight.dtype))
         return Transformed(transformed, bias)

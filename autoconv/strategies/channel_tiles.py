@@ -1,0 +1,148 @@
+"""`winograd` and `spectral` with vectors along channels.
+
+They win on channels-last arrays, which they need not copy, and at wide dilations.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import machine
+from ..kernels.layouts import ANY_TRAITS, BY_CHANNEL, ChannelTilesJob, ColumnWeightsJob
+from ..lazy import cached_property
+from ..problem import Problem, ceil_div, round_up, split
+from ..runtime import linker
+from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
+from .base import Plan, Work, beyond, evenly, sum_block, traffic, turning, work_of
+from .columns import column_bias, column_shape, columns_job, weight_packer
+from .direct import bands
+from .guard import GuardedPlan, Transform, Transformed
+from .tiles import SUM_BLOCK, USUAL_WIDTH, Tiles, block_of_tiles, tiling_of, weight_matrix
+
+FEW_TILES = int(
+    os.environ.get("FEW", 24)
+)  # in a block, which then stays near the first-level cache
+MANY_TILES = int(os.environ.get("MANY", 48))  # where the weights come from beyond the second
+
+
+class ChannelTiles(Transform):
+    """The algorithm of a strategy whose vectors run along time."""
+
+    def __init__(self, along_time: Tiles) -> None:
+        self.name, self.along_time = f"{along_time.name}:channels", along_time
+
+    def footprint(self, p: Problem) -> tuple[int, int]:
+        tiles, width = self.along_time, column_shape(p.c_out, p.dtype.itemsize).width
+        row_bytes = tiles.products * tiles.cut(p).terms * p.dtype.itemsize
+        return row_bytes * p.groups * round_up(p.c_out, width), 2 * USUAL_WIDTH * row_bytes
+
+    def tiles_wanted(self, p: Problem) -> int:
+        weights_stay = self.footprint(p)[0] <= p.groups * machine.l2_bytes() // 2
+        height = column_shape(p.c_out, p.dtype.itemsize).height
+        return round_up(FEW_TILES if weights_stay else MANY_TILES, height)
+
+    def whole_work(self, p: Problem) -> Work:
+        tiles, itemsize = self.along_time, p.dtype.itemsize
+        lanes, (width, height, cycles) = (
+            machine.isa().lanes(itemsize),
+            column_shape(p.c_out, itemsize),
+        )
+        residues = split(p.taps, p.stride, p.dilation).residues
+        phases, pieces, piece_taps, hop, terms = cut = tiles.cut(p)
+        products = tiles.products * terms - tiles.idle_terms(p, cut)
+        lines = p.batch * min(residues, p.outputs)
+        count = lines * ceil_div(p.outputs, residues * hop)
+        blocks, weight_bytes = ceil_div(count, self.tiles_wanted(p)), self.footprint(p)[0]
+        bands_of_tiles = ceil_div(count, height) * ceil_div(p.c_out, width)
+        inward = pieces * ceil_div(phases * p.c_in, lanes) * (tiles.transform_cycles / 2 + hop)
+        outward = ceil_div(p.c_out, lanes) * (tiles.transform_cycles / 2 + hop)
+        reading, writing = turning(p, along_channels=True)
+        return Work(
+            call=8000,
+            arithmetic=p.groups * products * round_up(count, height) * cycles,
+            reading=p.groups * count * (inward + 2 * hop) + reading,
+            writing=p.groups * count * outward + writing,
+            steps=p.groups * (40.0 * tiles.products * bands_of_tiles + 600 * blocks + 200 * lines),
+            **traffic(p, weight_bytes, blocks),
+            packing=weight_bytes
+            / itemsize
+            * (piece_taps / (2 * lanes) + 0.5 * piece_taps / tiles.products + 0.15),
+            packing_memory=beyond(weight_bytes, machine.l2_bytes()) / 4,
+            packing_call=16_000,
+        )
+
+    def whole_plan(self, p: Problem, threads: int) -> Plan:
+        return ChannelTilesPlan(self, p, threads)
+
+
+class ChannelTilesPlan(GuardedPlan):
+    """Weights that need more of the guard than its peaks go to the plan along time."""
+
+    def __init__(self, strategy: ChannelTiles, p: Problem, threads: int) -> None:
+        tiles, itemsize = strategy.along_time, p.dtype.itemsize
+        lanes, cut = machine.isa().lanes(itemsize), tiles.cut(p)
+        self.tiles, self.cut, self.work = tiles, cut, work_of(strategy, p)
+        self.packing = strategy.name, itemsize, p.open_ends
+        columns = columns_job(p, cut.terms, sum_block(cut.terms, SUM_BLOCK))
+        block, blocks = block_of_tiles(p, cut, strategy.tiles_wanted(p), columns.height)
+        lacking = ceil_div(tasks_wanted(self.work.cycles, threads), blocks)
+        rows = evenly(p.c_out, ceil_div(p.c_out, lacking), columns.width)
+
+        (items, count, residues), channels = block, cut.phases * p.c_in
+        height = round_up(items * count * residues, columns.height)
+        position_step = channels if channels < lanes else round_up(channels, lanes)
+        term_step = round_up(max(cut.terms, cut.terms - channels + lanes), lanes)
+        u_step, z_step = (odd_lines(height * n, itemsize) for n in (term_step, columns.width))
+        scratch = Scratch()
+        scratch.take(residues * tiles.line_step(cut, count) * position_step)
+        algorithm = itemsize, tiles.family, tiles.size
+        job = ChannelTilesJob(
+            tiling=tiling_of(tiles, p, block, rows, scratch),
+            columns=columns,
+            forward=linker.address("channel_transforms.forward", *algorithm),
+            inverse=linker.address("channel_transforms.inverse", *algorithm),
+            position_step=position_step,
+            term_step=term_step,
+            shares_at=scratch.take(channels),
+            staged_at=scratch.take(residues * count * cut.hop * columns.width),
+            u_at=scratch.take(tiles.products * u_step),
+            u_step=u_step,
+            z_at=scratch.take(tiles.products * z_step),
+            z_step=z_step,
+        )
+        self.width, tasks = columns.width, blocks * ceil_div(p.c_out, rows)
+        launch = launcher(
+            "channel_tiles.task", p, job, tasks, self.work.cycles, threads, scratch.size
+        )
+        super().__init__(p, threads, launch)
+
+    @cached_property
+    def _packer(self) -> Callable[..., np.ndarray]:
+        p, products = self.problem, self.tiles.products
+        phases, pieces, piece_taps, _, terms = self.cut
+        job = ColumnWeightsJob(
+            *(self.width, 0, products, phases, pieces, piece_taps),
+            *bands(products, p.dtype.itemsize),
+            offsets=np.arange(piece_taps) * phases * self.width,
+        )
+        cycles = self.work.packing + self.work.packing_memory
+        return weight_packer(p, job, terms, cycles, self.threads)
+
+    def transform_weights(self, weight: np.ndarray, bias: np.ndarray) -> Transformed:
+        matrix = weight_matrix(self.tiles, self.cut.taps, weight.dtype)
+        return Transformed(self._packer(weight, matrix), bias, (column_bias(self.problem, bias),))
+
+    @cached_property
+    def _along_time(self) -> Plan:
+        return self.tiles.whole_plan(self.problem, self.threads)
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        weight, bias, surveyed = self.survey(weight, bias)
+        if surveyed[ANY_TRAITS] or surveyed[BY_CHANNEL]:
+            return False, self._along_time.pack(weight, bias)
+        return True, (weight, self.transform_weights(weight, bias), surveyed)
+
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        (super().run if packed[0] else self._along_time.run)(x, packed[1], y)
