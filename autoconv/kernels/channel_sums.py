@@ -9,7 +9,7 @@ from .columns import can_write_in_place, place_of, write_columns
 from .language import ceil_div, kernel, lesser, step
 from .layouts import ChannelSumsJob, Operands, Reals, Triple
 from .lines import transfer
-from .tile import multiply
+from .tile import multiply_down
 
 
 @kernel
@@ -65,23 +65,8 @@ def task(
         if in_place:
             y = a.y.data + place_of(p, a.y, item, group, start) + column
             y_step = p.out_step * step(a.y, 2)
-        # Every band passes over one sum's weights while those are in cache.
-        for term in range(0, terms, columns.sum_block):
-            multiply(
-                columns.height,
-                (columns.band, columns.band, columns.sum_block),
-                (height, lesser(columns.sum_block, terms - term), count),
-                windows + term,
-                window_step,
-                columns.sum_block,
-                a.w.data + packed * step(a.w, 0) + term * columns.width,
-                columns.offsets,
-                y,
-                y_step,
-                a.bias.data + packed * columns.width,
-                0,
-                term,
-            )
+        w, bias = a.w.data + packed * step(a.w, 0), a.bias.data + packed * columns.width
+        multiply_down(columns, windows, window_step, w, y, y_step, bias, (height, terms, count))
         for n in range(0 if in_place else items):
             results, outputs = y + n * width * y_step, (width, start, 1)
             write_columns(

@@ -12,9 +12,9 @@ from .copy import copy_matrix, covering
 from .guard import mark
 from .language import as_ints, ceil_div, inline, invoke, kernel, lanes, lesser, step
 from .layouts import ANY_FAINT, SUMMARY, ChannelTilesJob, Operands, Reals, Triple
-from .lines import transfer, zero
+from .lines import transfer
 from .sizes import magnitude
-from .tile import CACHE_LINE, multiply
+from .tile import CACHE_LINE, multiply_down
 from .tiling import line_outputs, locate, screen
 from .vectors import Int, Pointer, Variable, Vec, either, fold_each, repeat, target
 
@@ -196,20 +196,14 @@ def task(
             fetch(y, y_share)
             x, y = x + x_share, y + y_share
             summed = terms if product < t.products - 1 else t.last_terms
-            multiply(
-                columns.height,
-                (columns.band, columns.band, columns.sum_block),
-                (height, summed, ceil_div(count, lanes()) * lanes()),
+            u, z = (
                 scratch + job.u_at + product * job.u_step,
-                job.term_step,
-                job.u_step,
-                a.w.data + packed * step(a.w, 0) + product * step(a.w, 1),
-                columns.offsets,
                 scratch + job.z_at + product * job.z_step,
-                columns.width,
-                zero(),
-                0,
-                0,
             )
+            w, size = (
+                a.w.data + packed * step(a.w, 0) + product * step(a.w, 1),
+                (height, summed, columns.width),
+            )
+            multiply_down(columns, u, job.term_step, w, z, columns.width, columns.zeros, size)
         marked |= store_columns(p, job, a, scratch, (group, column, count), firsts, counts)
     return marked

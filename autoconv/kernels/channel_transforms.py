@@ -3,20 +3,14 @@
 A tile's samples are then plain loads, however far apart a stride or a dilation puts them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .bilinear import ALGORITHMS
 from .copy import covering
 from .language import greater, inline
 from .layouts import Reals, Triple
-from .vectors import Int, Pointer, Variable, Vec, repeat, target, when
-
-
-def _spaced(first: Pointer, step: Int, count: int) -> Iterator[Pointer]:
-    for _ in range(count):
-        yield first
-        first = first + step
+from .vectors import Int, Pointer, Variable, Vec, repeat, spaced, target, when
 
 
 def forward(family: str, size: int) -> Callable[..., Any]:
@@ -29,8 +23,8 @@ def forward(family: str, size: int) -> Callable[..., Any]:
         for tile in repeat(0, tiles):
             for c in covering(greater(channels, Int.constant(target.lanes)), target.lanes):
                 first = x + (tile * hop * position_step + c)
-                samples = [place.load() for place in _spaced(first, position_step, size)]
-                places = _spaced(u + (tile * tile_step + c), product_step, algorithm.products)
+                samples = [place.load() for place in spaced(first, position_step, size)]
+                places = spaced(u + (tile * tile_step + c), product_step, algorithm.products)
                 for place, value in zip(places, algorithm.forward(samples), strict=True):
                     place.store(value)
 
@@ -57,9 +51,9 @@ def inverse(family: str, size: int) -> Callable[..., Any]:
 
         for tile in repeat(0, tiles):
             for c in repeat(0, channels, target.lanes):
-                sources = _spaced(z + (tile * tile_step + c), product_step, algorithm.products)
+                sources = spaced(z + (tile * tile_step + c), product_step, algorithm.products)
                 outputs = algorithm.inverse([source.load() for source in sources], is_last)
-                places = _spaced(y + (tile * hop * position_step + c), position_step, len(outputs))
+                places = spaced(y + (tile * hop * position_step + c), position_step, len(outputs))
                 offset, total = (bias + c).load(), Variable(nought)
                 for j, (place, output) in enumerate(zip(places, outputs, strict=True)):
                     with when(hop > j):

@@ -10,7 +10,7 @@ from .copy import copy, copy_matrix
 from .language import ceil_div, greater, kernel, lesser, step
 from .layouts import Array, ColumnWeightsJob, Operands, Reals, Triple
 from .lines import WRITE, transfer, zero
-from .tile import multiply, tile_rows
+from .tile import multiply
 
 
 @kernel
@@ -103,7 +103,6 @@ def weights_task(
             if not taps:
                 copy_matrix(to, zero(), (job.products, step(a.y, 1), 0), (width, 1, 0))
             multiply(
-                tile_rows(),
                 (job.band, job.last_band, job.piece_taps),
                 (job.products, taps, width),
                 a.w.data,

@@ -5,7 +5,7 @@ from .language import as_bytes, as_ints, ceil_div, greater, kernel, lanes, lesse
 from .layouts import CELL, DirectJob, Operands, Reals, Triple
 from .lines import read, write
 from .sizes import peak_of
-from .tile import multiply, tile_rows
+from .tile import multiply
 
 # Channels this far apart share cache sets, and every band would fetch them anew.
 CLASHING_STEP = 256
@@ -83,7 +83,6 @@ def block(
             for g in range(group_count):
                 o = channel + g * p.c_out
                 multiply(
-                    tile_rows(),
                     (job.band, job.last_band, job.sum_block),
                     (rows, channels * taps, width),
                     a.w.data + o * terms + c * p.taps + k,

@@ -224,9 +224,9 @@ class Columns(NamedTuple):
 
     width: int  # of a block
     height: int  # of the register tile
-    band: Function
+    stack: Function
     sum_block: int
-    offsets: Ints  # of the terms in a block of packed weights
+    zeros: Reals  # a block of them
 
 
 class ColumnWeightsJob(NamedTuple):

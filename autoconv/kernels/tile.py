@@ -1,8 +1,10 @@
 """The register tile: the one matrix product that `direct` and the tile transforms share.
 
-Its names are those of vectors along time, where a row is an output channel and weights are
-broadcast. With vectors along channels the operands swap: a row is a position or a tile, samples
-are broadcast, and the lines hold weights.
+One operand is broadcast, a number for each row of the tile, and the other fills its vectors.
+
+    vectors along   a row is               broadcast   in vectors   tiles follow one another
+    time            an output channel      weights     samples      sideways, in a `band`
+    channels        a position or a tile   samples     weights      downwards, in a `stack`
 """
 
 from collections.abc import Callable
@@ -10,13 +12,30 @@ from dataclasses import dataclass
 from typing import Any
 
 from .language import inline, invoke, kernel, lesser
-from .layouts import Ints, Reals, Triple
+from .layouts import Columns, Ints, Reals, Triple
 from .lines import zero
-from .vectors import Int, Pointer, Variable, Vec, either, repeat, target, when
+from .vectors import Int, Pointer, Variable, either, repeat, spaced, target, when
 
 CACHE_LINE = 64  # bytes
 WRITE_AHEAD = 256  # bytes
 UNROLL = 4
+
+
+def _add_term(sums: list[list[Variable]], rows: list[Pointer], term: Int, line: Pointer) -> None:
+    """The shorter side of the tile is held in registers while the longer one streams past."""
+    places = [line + j * target.lanes for j in range(len(sums[0]))]
+    if len(places) <= len(sums):
+        vectors = [place.load() for place in places]
+        for totals, row in zip(sums, rows, strict=True):
+            factor = (row + term).broadcast()
+            for total, vector in zip(totals, vectors, strict=True):
+                total.add(factor * vector)
+    else:
+        factors = [(row + term).broadcast() for row in rows]
+        for j, place in enumerate(places):
+            vector = place.load()
+            for totals, factor in zip(sums, factors, strict=True):
+                totals[j].add(factor * vector)
 
 
 @dataclass
@@ -31,32 +50,9 @@ class _Band:
     results: list[Pointer]
     biases: list[Pointer]
     accumulate: Int
-    bias_a_column: bool  # rather than a row
-
-    def start(self, bias: Pointer, t: Int) -> Variable:
-        if not self.bias_a_column:
-            return Variable(bias.broadcast())
-        total = Variable(Vec.constant(0))
-        with when(self.accumulate.equals(0)):
-            total.set((self.biases[0] + t).load())
-        return total
 
     def add_term(self, sums: list[list[Variable]], t: Int, term: Int) -> None:
-        """The shorter side of the tile is held in registers while the longer one streams past."""
-        line = self.lines + t + self.offsets[term]
-        places = [line + j * target.lanes for j in range(len(sums[0]))]
-        if len(places) <= len(sums):
-            samples = [place.load() for place in places]
-            for row, weight in zip(sums, self.weights, strict=True):
-                factor = (weight + term).broadcast()
-                for total, sample in zip(row, samples, strict=True):
-                    total.add(factor * sample)
-        else:
-            factors = [(weight + term).broadcast() for weight in self.weights]
-            for j, place in enumerate(places):
-                sample = place.load()
-                for row, factor in zip(sums, factors, strict=True):
-                    row[j].add(factor * sample)
+        _add_term(sums, self.weights, term, self.lines + t + self.offsets[term])
 
     def store(self, sums: list[Variable], t: Int, count: Int | None) -> None:
         """One column of a tile; only `count` lanes of it, if given."""
@@ -72,7 +68,7 @@ class _Band:
 
     def tile(self, t: Int, columns: int, last_count: Int | None = None) -> None:
         lanes, line = target.lanes, CACHE_LINE // target.itemsize
-        sums = [[self.start(bias, t + j * lanes) for j in range(columns)] for bias in self.biases]
+        sums = [[Variable(bias.broadcast()) for _ in range(columns)] for bias in self.biases]
         for result in self.results:
             for j in range(0, columns * lanes, line):
                 (result + t + (j + WRITE_AHEAD // target.itemsize)).prefetch()
@@ -104,8 +100,8 @@ class _Band:
                 self.tile(width - rest, columns, last_count)
 
 
-def band(rows: int, bias_of: str = "row") -> Callable[..., Any]:
-    """A kernel that sweeps tiles of `rows` along `width`, with a bias for each row or "column"."""
+def band(rows: int) -> Callable[..., Any]:
+    """A kernel that sweeps tiles of `rows` output channels along `width` outputs."""
 
     @inline
     def sweep(
@@ -123,8 +119,9 @@ def band(rows: int, bias_of: str = "row") -> Callable[..., Any]:
             [start + step * i for i in range(rows)]
             for start, step in ((w, w_step), (w + w_next, w_step), (y, y_step), (bias, bias_step))
         )
-        operands = weights, next_weights, lines, offsets, terms, results, biases
-        _Band(*operands, accumulate, bias_of == "column").sweep(width)
+        _Band(weights, next_weights, lines, offsets, terms, results, biases, accumulate).sweep(
+            width
+        )
 
     def kernel_of_band(
         w: Reals,
@@ -141,6 +138,80 @@ def band(rows: int, bias_of: str = "row") -> Callable[..., Any]:
     return kernel_of_band
 
 
+def _store_rows(sums: list[list[Variable]], y: Pointer, step: Int, count: Int, onto: Int) -> None:
+    """Store the first `count` columns of a tile, added to what is there if `onto`."""
+    lanes = target.lanes
+    for full in either(count.equals(len(sums[0]) * lanes)):  # a masked store is slow on some CPUs
+        for adds in either(onto > 0):
+            for totals, row in zip(sums, spaced(y, step, len(sums)), strict=True):
+                for j, total in enumerate(totals):
+                    place, some = row + j * lanes, (count - j * lanes).at_most(lanes)
+                    if adds:
+                        total.add(place.load() if full else place.load_first(some))
+                    if full:
+                        place.store(total.get())
+                    else:
+                        place.store_first(total.get(), some)
+
+
+def stack(rows: int, columns: int) -> Callable[..., Any]:
+    """A kernel that takes tiles of `rows` by `columns` vectors down a matrix product."""
+
+    @inline
+    def descend(
+        x: Pointer, w: Pointer, y: Pointer, bias: Pointer, steps: list[Int], size: list[Int]
+    ) -> None:
+        (x_step, y_step, onto), (height, terms, count) = steps, size
+        width, line = columns * target.lanes, CACHE_LINE // target.itemsize
+        for top in repeat(0, height, rows):
+            starts = [(bias + j).load() for j in range(0, width, target.lanes)]
+            sums = [[Variable(start) for start in starts] for _ in range(rows)]
+            for below in spaced(y + (top + rows) * y_step, y_step, rows):
+                for j in range(0, width, line):
+                    (below + j).prefetch()
+            samples = [row.opaque() for row in spaced(x + top * x_step, x_step, rows)]
+            for term in repeat(0, terms):  # unrolled, LLVM would load ahead and spill the sums
+                _add_term(sums, samples, term, w + term * width)
+            _store_rows(sums, y + top * y_step, y_step, count, onto)
+
+    def kernel_of_stack(
+        x: Reals, w: Reals, y: Reals, bias: Reals, steps: Triple, size: Triple
+    ) -> None:
+        descend(x, w, y, bias, steps, size)
+
+    return kernel_of_stack
+
+
+@kernel
+def multiply_down(
+    columns: Columns,
+    x: Reals,
+    x_step: int,
+    w: Reals,
+    y: Reals,
+    y_step: int,
+    bias: Reals,
+    size: Triple,
+) -> None:
+    """y[i, j] = bias[j] + sum over r of x[i, r] * w[r, j], for `size` (rows, terms, columns).
+
+    The rows fill whole tiles, and `w` and `bias` a whole block of columns. Every tile passes over
+    the weights of one running sum while those are in cache.
+    """
+    for term in range(0, size[1], columns.sum_block):
+        part = size[0], lesser(columns.sum_block, size[1] - term), size[2]
+        start = columns.zeros if term else bias
+        invoke(
+            columns.stack,
+            x + term,
+            w + term * columns.width,
+            y,
+            start,
+            (x_step, y_step, term),
+            part,
+        )
+
+
 @inline
 def tile_rows() -> int:
     return target.isa.tile_rows
@@ -148,7 +219,6 @@ def tile_rows() -> int:
 
 @kernel
 def multiply(
-    height: int,
     bands: Triple,
     size: Triple,
     w: Reals,
@@ -164,14 +234,14 @@ def multiply(
 ) -> None:
     """A product of (rows, terms, width), onto the bias or, with `accumulate`, onto `y`.
 
-    `bands` is the kernel for bands of `height`, the one for the rows left over, and the number of
-    terms that may go into one running sum. The caller's next product has its weights at
-    `w + w_next`. Lines are read up to the end of their last vector.
+    `bands` is the kernel for full bands, the one for the rows left over, and the number of terms
+    that may go into one running sum. The caller's next product has its weights at `w + w_next`.
+    Lines are read up to the end of their last vector.
     """
     full, last, sum_block = bands
     rows, terms, width = size
-    for row in range(0, rows, height):
-        below = row + height
+    for row in range(0, rows, tile_rows()):
+        below = row + tile_rows()
         for term in range(0, terms, sum_block):
             onto_y, here = accumulate or term, row * w_step + term
             following = below * w_step if below < rows else w_next

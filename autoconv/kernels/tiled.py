@@ -23,7 +23,7 @@ from .layouts import (
 )
 from .lines import read, write, zero
 from .sizes import infinity, magnitude, peak_of
-from .tile import multiply, tile_rows
+from .tile import multiply
 from .tiling import line_outputs, locate, screen
 
 
@@ -171,7 +171,6 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
     terms, z = t.pieces * split.phases * p.c_in, scratch + job.z_at
     for product in range(t.products):
         multiply(
-            tile_rows(),
             (job.band, job.last_band, job.sum_block),
             (rows, terms if product < t.products - 1 else t.last_terms, width),
             a.w.data + product * step(a.w, 0) + (group * p.c_out + row) * terms,
@@ -241,7 +240,6 @@ def weights_task(
                 to, source = to + full * along[1], source + full * along[2]
                 copy_matrix(to, source, (rest, p.c_in, tap_step), across)
     multiply(
-        tile_rows(),
         (job.band, job.last_band, job.piece_taps),
         (job.products, job.piece_taps, rows * terms),
         a.w.data,

@@ -247,6 +247,11 @@ class Pointer:
     def __setitem__(self, index: Int | int, number: Any) -> None:
         target.builder.store(raw(number), (self + index).value, align=1)
 
+    def opaque(self) -> Pointer:
+        """The same address, which LLVM then keeps in a register rather than deriving it anew."""
+        kind = ir.FunctionType(self.value.type, [self.value.type])
+        return Pointer(target.builder.asm(kind, "", "=r,0", [self.value], side_effect=False))
+
     def cast(self, kind: Any) -> Any:
         return target.builder.bitcast(self.value, kind.as_pointer())
 
@@ -295,6 +300,12 @@ class Variable:
 
     def add(self, value: Any) -> None:
         self.set(self.get() + value)
+
+
+def spaced(first: Pointer, step: Int, count: int) -> Iterator[Pointer]:
+    for _ in range(count):
+        yield first
+        first = first + step
 
 
 def zeros(rows: int, columns: int) -> list[list[Variable]]:

@@ -85,7 +85,7 @@ class ChannelTilesPlan(GuardedPlan):
         lanes, cut = machine.isa().lanes(itemsize), tiles.cut(p)
         self.tiles, self.cut, self.work = tiles, cut, work_of(strategy, p)
         self.packing = strategy.name, itemsize, p.open_ends
-        columns = columns_job(p, cut.terms, sum_block(cut.terms, SUM_BLOCK))
+        columns = columns_job(p, sum_block(cut.terms, SUM_BLOCK))
         block, blocks = block_of_tiles(p, cut, strategy.tiles_wanted(p), columns.height)
         lacking = ceil_div(tasks_wanted(self.work.cycles, threads), blocks)
         rows = evenly(p.c_out, ceil_div(p.c_out, lacking), columns.width)

@@ -84,7 +84,7 @@ def _overlaps(p: Problem) -> bool:
 class ChannelSumsPlan(Plan):
     def __init__(self, p: Problem, threads: int, work: Work) -> None:
         itemsize, block = p.dtype.itemsize, sum_block(p.terms)
-        columns, overlaps = columns_job(p, block, block, "column"), _overlaps(p)
+        columns, overlaps = columns_job(p, block), _overlaps(p)
         window_step = p.stride * p.c_in if overlaps else odd_lines(p.terms, itemsize)
         # Few terms leave little work for each output, and so take more of them.
         outputs = USUAL_OUTPUTS * max(1, min(8, block // p.terms * columns.width // p.c_out))

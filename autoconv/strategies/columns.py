@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import machine
 from ..kernels.layouts import Columns, ColumnWeightsJob
-from ..problem import Problem, ceil_div
+from ..problem import Problem, ceil_div, round_up
 from ..runtime import linker
 from ..runtime.launcher import launcher, odd_lines
 from ..runtime.memory import allocator
@@ -33,20 +33,13 @@ def column_shape(c_out: int, itemsize: int) -> Shape:
     across = evenly(vectors, MOST_VECTORS if isa.registers > 16 else 2)
     height = min((isa.registers - 1 - across) // across, MOST_HEIGHT)
     # Two multiplications start in a cycle, but a lone vector needs a load for each.
-    return Shape(across * lanes, 8 if height == 9 else height, max(vectors / 2, 0.7))
+    return Shape(across * lanes, height & -2, max(round_up(vectors, across) / 2, 0.7))
 
 
-@lru_cache(64)
-def _offsets(terms: int, width: int) -> np.ndarray:
-    return np.arange(terms) * width
-
-
-def columns_job(p: Problem, terms: int, sum_block: int, bias_of: str = "row") -> Columns:
-    """For products of up to `terms` terms."""
+def columns_job(p: Problem, sum_block: int) -> Columns:
     itemsize, (width, height, _) = p.dtype.itemsize, column_shape(p.c_out, p.dtype.itemsize)
-    variant = (height,) if bias_of == "row" else (height, bias_of)
-    band = linker.address("tile.band", itemsize, *variant)
-    return Columns(width, height, band, sum_block, _offsets(terms, width))
+    stack = linker.address("tile.stack", itemsize, height, width // machine.isa().lanes(itemsize))
+    return Columns(width, height, stack, sum_block, np.zeros(width, p.dtype))
 
 
 def column_bias(p: Problem, bias: np.ndarray | None) -> np.ndarray:
