@@ -11,7 +11,7 @@ from .columns import can_write_in_place, place_of, write_columns
 from .copy import copy_matrix, covering
 from .guard import mark
 from .language import as_ints, ceil_div, inline, invoke, kernel, lanes, lesser, step
-from .layouts import ANY_FAINT, SUMMARY, ChannelTilesJob, Operands, Reals, Triple
+from .layouts import ANY_FAINT, SUMMARY, Array, ChannelTilesJob, Operands, Reals, Triple
 from .lines import transfer
 from .sizes import magnitude
 from .tile import CACHE_LINE, multiply_down
@@ -19,7 +19,6 @@ from .tiling import line_outputs, locate, screen
 from .vectors import Int, Pointer, Variable, Vec, either, fold_each, repeat, target
 
 POSITIONS_AT_ONCE = 4
-FETCH = 3
 
 
 @inline
@@ -44,9 +43,33 @@ def find_peaks(peaks: Pointer, x: Pointer, size: list[Int], shares: Pointer, fai
 
 
 @inline
-def fetch(first: Pointer, count: Int) -> None:
-    for i in repeat(0, count, CACHE_LINE // target.itemsize):
-        (first + i).prefetch(level=2)
+def fetch(first: Pointer, rows: list[Int], run: Int) -> None:
+    """Ask for `rows` (count, step, 0) of `run` elements, which need not start on a line."""
+    line = CACHE_LINE // target.itemsize
+    for row in repeat(0, rows[0]):
+        for i in repeat(0, run + (line - 1), line):
+            (first + (row * rows[1] + i)).prefetch(level=2)
+
+
+@kernel
+def fetch_share(array: Array, item: int, channels: Triple, positions: Triple, turn: Triple) -> None:
+    """Ask for a share of what a block will move, so that waiting overlaps with multiplying.
+
+    `channels` is the first, their number, and the samples side by side at each position.
+    `positions` is (count, first, hop), and `turn` is (index, number of turns, 0).
+    """
+    (channel, count, samples), (length, first, hop) = channels, positions
+    start, stop = length * turn[0] // turn[1], length * (turn[0] + 1) // turn[1]
+    place = array.data + item * step(array, 0) + channel * step(array, 1)
+    place += (first + start * hop) * step(array, 2)
+    apart = hop * step(array, 2)
+    if step(array, 1) == 1 and step(array, 2) == count and samples == hop:
+        fetch(place, (1, 0, 0), (stop - start) * apart)
+    elif step(array, 1) == 1 and step(array, 2) == count:
+        fetch(place, (stop - start, apart, 0), samples * count)
+    elif step(array, 2) == 1 and samples >= lanes():
+        for i in range(stop - start):
+            fetch(place + i * apart, (count, step(array, 1), 0), samples)
 
 
 @kernel
@@ -175,26 +198,25 @@ def task(
         transform_input(p, job, a, scratch, group, firsts, counts)
         marked = screen(p, t, a, scratch, group, firsts, counts)
 
-    # The next block's samples and this one's results are fetched a little at each product.
-    outputs = counts[1] * t.hop * t.split.residues
-    first = firsts[1] * t.hop * t.split.residues
-    whole = counts[2] == t.split.residues and not first_column
-    x = a.x.data + firsts[0] * step(a.x, 0) + (first + outputs) * p.stride * step(a.x, 2)
-    y = a.y.data + place_of(p, a.y, firsts[0], 0, first)
-    turns = t.products * ceil_div(lesser(t.rows, p.c_out), columns.width)
-    dense = whole and p.groups == 1
-    x_share = outputs * p.stride * p.c_in // turns if dense and step(a.x, 2) == p.c_in else 0
-    y_share = outputs * p.c_out // turns if dense and step(a.y, 2) * p.out_step == p.c_out else 0
-    x_share, y_share = x_share * (FETCH & 1), y_share * (FETCH >> 1) * (row_blocks == 1)
+    next_group = locate(p, t, block + 1, place)  # past the last block, it is fetched in vain
+    samples = next_group * p.c_in, p.c_in, place[5] * p.stride
+    origin = place[2] * p.stride + place[1] * t.hop * t.split.step - p.pad_left
+    positions = place[4] * t.hop + t.pieces * t.piece_taps - 1, origin, t.split.step
+    stop = lesser(first_column + t.rows, p.c_out)
+    turn, turns = 0, t.products * ceil_div(stop - first_column, columns.width)
+    outputs = counts[1] * t.hop, firsts[1] * t.hop * t.split.residues + firsts[2], t.split.residues
 
     terms = t.pieces * t.split.phases * p.c_in
-    for column in range(first_column, lesser(first_column + t.rows, p.c_out), columns.width):
+    for column in range(first_column, stop, columns.width):
         count = lesser(columns.width, p.c_out - column)
         packed = group * ceil_div(p.c_out, columns.width) + column // columns.width
         for product in range(t.products):
-            fetch(x, x_share)
-            fetch(y, y_share)
-            x, y = x + x_share, y + y_share
+            if not first_column:
+                fetch_share(a.x, place[0], samples, positions, (turn, turns, 0))
+            if step(a.y, 2) == 1 and p.out_step == 1:  # rows too many for the hardware to follow
+                results = group * p.c_out + column, count, counts[2]
+                fetch_share(a.y, firsts[0], results, outputs, (product, t.products, 0))
+            turn += 1
             summed = terms if product < t.products - 1 else t.last_terms
             u, z = (
                 scratch + job.u_at + product * job.u_step,

@@ -3,7 +3,6 @@
 They win on channels-last arrays, which they need not copy, and at wide dilations.
 """
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -21,10 +20,8 @@ from .direct import bands
 from .guard import GuardedPlan, Transform, Transformed
 from .tiles import SUM_BLOCK, USUAL_WIDTH, Tiles, block_of_tiles, tiling_of, weight_matrix
 
-FEW_TILES = int(
-    os.environ.get("FEW", 24)
-)  # in a block, which then stays near the first-level cache
-MANY_TILES = int(os.environ.get("MANY", 48))  # where the weights come from beyond the second
+TILES = 48  # in a block
+TURNED_TILES = 96  # where it moves runs of neighbouring residues, which must be long
 
 
 class ChannelTiles(Transform):
@@ -39,9 +36,9 @@ class ChannelTiles(Transform):
         return row_bytes * p.groups * round_up(p.c_out, width), 2 * USUAL_WIDTH * row_bytes
 
     def tiles_wanted(self, p: Problem) -> int:
-        weights_stay = self.footprint(p)[0] <= p.groups * machine.l2_bytes() // 2
+        in_place = p.channels_last_input and p.channels_last_output
         height = column_shape(p.c_out, p.dtype.itemsize).height
-        return round_up(FEW_TILES if weights_stay else MANY_TILES, height)
+        return round_up(TILES if in_place or p.dilation == 1 else TURNED_TILES, height)
 
     def whole_work(self, p: Problem) -> Work:
         tiles, itemsize = self.along_time, p.dtype.itemsize

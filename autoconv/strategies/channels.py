@@ -21,6 +21,8 @@ LONGEST_RUNNING_SUM = 512  # taps, of a depthwise layer
 STAGED = 32 << 10  # bytes of a depthwise task
 WIDEST_GROUPS = 2 << 10  # bytes of a depthwise row
 USUAL_OUTPUTS = 96  # of a task; more would push its results out of cache
+USUAL_TERMS = 64  # fewer make a task too short for that many
+FEW_TERMS, FEW_OUTPUTS = 16, 24
 ROWS_A_TILE = 12  # of the depthwise kernel
 
 
@@ -86,8 +88,9 @@ class ChannelSumsPlan(Plan):
         itemsize, block = p.dtype.itemsize, sum_block(p.terms)
         columns, overlaps = columns_job(p, block), _overlaps(p)
         window_step = p.stride * p.c_in if overlaps else odd_lines(p.terms, itemsize)
-        # Few terms leave little work for each output, and so take more of them.
-        outputs = USUAL_OUTPUTS * max(1, min(8, block // p.terms * columns.width // p.c_out))
+        # With few terms, storing takes the time, and is quickest if a row's blocks follow closely.
+        stores_rows = p.terms <= FEW_TERMS and p.c_out > columns.width and p.channels_last_output
+        outputs = FEW_OUTPUTS if stores_rows else USUAL_OUTPUTS * max(1, USUAL_TERMS // p.terms)
         outputs = min(outputs, machine.l2_bytes() // 2 // (window_step * itemsize))
         outputs = round_up(max(outputs, 1), columns.height)
         width = min(p.outputs, evenly(p.outputs, outputs, columns.height))
