@@ -1,10 +1,8 @@
 """What this computer is: its CPU, instruction sets, caches, and the limits set on it."""
 
-import ctypes
 import math
 import os
 import platform
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -13,8 +11,7 @@ from typing import NamedTuple
 import platformdirs
 from llvmlite import binding
 
-CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-OPENMP_BINDING = "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"
+from .system import resources, scheduling
 
 
 class Isa(NamedTuple):
@@ -79,76 +76,21 @@ def cpu_model() -> str:
     return str(binding.get_host_cpu_name())
 
 
-def _read(path: str | Path) -> str:
-    try:
-        return Path(path).read_text(errors="replace").strip()
-    except OSError:
-        return ""
-
-
 @cache
 def l2_bytes() -> int:
     """The size of one core's level 2 cache, within the range that blocking is designed for."""
-    kibibytes = _read("/sys/devices/system/cpu/cpu0/cache/index2/size").removesuffix("K")
-    return min(max(int(kibibytes) if kibibytes.isdigit() else 512, 256), 2048) * 1024
-
-
-def _group_limits(controller: str, files_1: tuple[str, ...], file_2: str) -> Iterator[list[int]]:
-    """The numbers that limit this process's control group and each above it, in either version."""
-    for line in ["0::/", f"1:{controller}:/", *_read(MEMBERSHIP).splitlines()]:
-        controllers, _, name = line.partition(":")[2].partition(":")
-        if controllers and controller not in controllers.split(","):
-            continue
-        root, files = (CGROUPS / controller, files_1) if controllers else (CGROUPS, (file_2,))
-        group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            words = [word for file in files for word in _read(root / level / file).split()]
-            if len(words) == len(files_1) and all(map(str.isdecimal, words)):
-                yield list(map(int, words))
-
-
-def _loaded_gnu_openmp() -> Iterator[ctypes.CDLL]:
-    """Every copy in this process: each wheel brings its own."""
-    paths = {line.split(maxsplit=5)[-1] for line in _read("/proc/self/maps").splitlines()}
-    for path in paths:
-        if os.path.basename(path).startswith("libgomp"):
-            with suppress(OSError):
-                yield ctypes.CDLL(path, os.RTLD_NOLOAD)
-
-
-def _places(openmp: ctypes.CDLL) -> Iterator[set[int]]:
-    for place in range(openmp.omp_get_num_places() if hasattr(openmp, "omp_get_num_places") else 0):
-        cpus = (ctypes.c_int * openmp.omp_get_place_num_procs(place))()
-        openmp.omp_get_place_proc_ids(place, cpus)
-        yield set(cpus)
-
-
-def cpus_lost_to_openmp() -> set[int]:
-    """Those that this thread had until GNU OpenMP, as it loaded, bound it to its first place."""
-    lost: set[int] = set()
-    if any(map(os.environ.get, OPENMP_BINDING)):
-        for openmp in _loaded_gnu_openmp():
-            places = list(_places(openmp))
-            cpus = set().union(*places)
-            # Any other affinity is the user's, and GOMP_CPU_AFFINITY may reach beyond a taskset.
-            if places[:1] == [os.sched_getaffinity(0)] and len(cpus) <= openmp.omp_get_num_procs():
-                lost |= cpus - places[0]
-    return lost
+    reported = resources.l2_cache_bytes()
+    return 512 << 10 if reported is None else min(max(reported, 256 << 10), 2048 << 10)
 
 
 def usable_cpus() -> int:
     """The CPUs that this process may use, given its affinity and its container's quota."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cpus = len(affinity(0) | cpus_lost_to_openmp()) if affinity else os.cpu_count() or 1
-    limits = _group_limits("cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cpu.max")
-    return max(1, math.ceil(min([cpus, *(quota / period for quota, period in limits)])))
+    return max(1, math.ceil(min([scheduling.allowed_cpus(), *resources.cpu_quotas()])))
 
 
 def usable_memory() -> int:
     """The bytes of memory in the machine, or its container's limit if that is less."""
-    limits = _group_limits("memory", ("memory.limit_in_bytes",), "memory.max")
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *(limit for (limit,) in limits)])
+    return min([resources.physical_memory(), *resources.memory_quotas()])
 
 
 class NoCacheFolderError(OSError):

@@ -1,10 +1,12 @@
-"""Imports point down the layers, and a plain call loads nothing heavy."""
+"""Imports point down the layers, only one knows the system, and a call loads nothing heavy."""
 
 import ast
+import re
 import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
+import pytest
 from processes import run
 
 import autoconv
@@ -24,9 +26,17 @@ LAYERS = [
     {"runtime"},
     {"kernels"},
     {"problem", "machine", "lazy"},
+    {"system"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 HEAVY = {"numba", "scipy", "torch", "matplotlib", "typer", "rich"}
+SYSTEM_MODULES = {"fcntl", "grp", "pwd", "resource", "signal", "posix", "msvcrt", "winreg", "nt"}
+# What is listed is allowed, so that a call that nobody thought of is caught too.
+PORTABLE = {
+    "os": r"environ|path|fsencode|fsdecode|stat|access|[RWX]_OK|chmod|fdopen|write|fsync|replace",
+    "ctypes": r"(?!\w*(DLL|dll)$|util$)\w+",
+    "mmap": "mmap",
+}
 
 
 def imported_parts(path):
@@ -55,6 +65,54 @@ def test_imports_point_down():
         parts |= imported
     assert not upward
     assert parts >= {"kernels", "dispatch", "machine"}
+
+
+def system_uses(source):
+    """The modules, functions and paths in some code that not every system has."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import(names=aliases):
+                names = [alias.name for alias in aliases]
+            case ast.ImportFrom(module=module, names=aliases, level=0):
+                names = [module, *(f"{module}.{alias.name}" for alias in aliases)]
+            case ast.Attribute(value=ast.Name(id=module), attr=name) if module in PORTABLE:
+                names = [f"{module}.{name}"]
+            case ast.Call(args=[ast.Name(id=module), ast.Constant(value=str(name)), *_]) if (
+                module in PORTABLE
+            ):
+                names = [f"{module}.{name}"]  # getattr and hasattr
+            case ast.Constant(value=str(text)) if re.match(r"/(proc|sys|dev)\b", text):
+                yield text
+                continue
+            case _:
+                continue
+        for name in names:
+            module, _, member = name.partition(".")
+            if name in SYSTEM_MODULES or (
+                member and module in PORTABLE and not re.fullmatch(PORTABLE[module], member)
+            ):
+                yield name
+
+
+@pytest.mark.parametrize(
+    ("source", "use"),
+    [
+        ("import os, fcntl", "fcntl"),
+        ("from pwd import getpwuid", "pwd"),
+        ("from os import environ, sysconf", "os.sysconf"),
+        ("os.path.exists(os.geteuid())", "os.geteuid"),
+        ("getattr(os, 'sched_getaffinity', None)", "os.sched_getaffinity"),
+        ("ctypes.cast(ctypes.CDLL(None).memcmp, ctypes.c_void_p)", "ctypes.CDLL"),
+        ("open(f'/proc/{pid}/maps')", "/proc/"),
+    ],
+)
+def test_uses_of_the_system_are_noticed(source, use):
+    assert list(system_uses(source)) == [use]
+
+
+def test_only_one_part_knows_the_system():
+    outside = set(PACKAGE.rglob("*.py")) - set((PACKAGE / "system").rglob("*.py"))
+    assert not [f"{path}: {use}" for path in outside for use in system_uses(path.read_text())]
 
 
 def test_cached_calls_load_nothing_heavy(cache):

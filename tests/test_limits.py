@@ -9,6 +9,7 @@ from processes import calling, run
 
 import autoconv
 from autoconv import machine
+from autoconv.system import resources
 
 pytest_plugins = "caches"
 
@@ -17,8 +18,8 @@ pytest_plugins = "caches"
 def control_groups(tmp_path, monkeypatch):
     """Put this process in made-up control groups, on a machine with eight CPUs."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
-    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
-    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(resources, "CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "MEMBERSHIP", tmp_path / "membership")
 
     def write(membership, files):
         for name, text in (files | {"membership": membership}).items():

@@ -16,6 +16,7 @@ from reference import check, expect
 
 import autoconv
 from autoconv.runtime import memory, overlap
+from autoconv.system.maps import MAPS
 
 SHORT, LONG = 1 << 20, 1 << 22  # samples; the short one already fills a block of conversion
 PERIOD = 1021
@@ -79,15 +80,15 @@ def test_file_to_file(kind, taps, options, interleaved, prepared, rng, tmp_path,
 
 LENGTH = 300_000
 TAPS = np.float32([[[1, 2, 3, 4, 5]]])
-on_linux = pytest.mark.skipif(not os.path.exists(overlap.MAPS), reason="no list of maps here")
+on_linux = pytest.mark.skipif(not os.path.exists(MAPS), reason="no list of maps here")
 
 
 @pytest.fixture(params=["system", "python"])
 def source_of_maps(request, monkeypatch, tmp_path):
     """Also as on a system that does not list a process's maps."""
     if request.param == "python":
-        monkeypatch.setattr(overlap, "MAPS", tmp_path / "absent")
-        monkeypatch.setattr(overlap, "PAGEMAP", tmp_path / "absent")
+        monkeypatch.setattr("autoconv.system.maps.MAPS", tmp_path / "absent")
+        monkeypatch.setattr("autoconv.system.maps.PAGEMAP", tmp_path / "absent")
 
 
 @pytest.fixture

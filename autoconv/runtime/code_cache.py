@@ -10,7 +10,8 @@ from pathlib import Path
 import llvmlite
 
 from .. import machine
-from .files import make_folder, others_can_write, write_atomically
+from ..system.access import others_can_write
+from .files import make_folder, write_atomically
 
 SUFFIX = ".autoconv-kernel"
 LARGEST_FILE = 1 << 26

@@ -1,11 +1,7 @@
 """Find a kernel's address: in this process, else in the cache, else by compiling it."""
 
 import ctypes
-import os
-import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -13,38 +9,19 @@ from llvmlite import binding
 
 from .. import machine
 from ..kernels.layouts import SYMBOL_PREFIX, symbol_of
+from ..system.process import c_address, hold_during_fork, uninterrupted
 from . import code_cache
 
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of a compilation would find LLVM's locks held for ever.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+# A child forked in the middle of a compilation would find LLVM's locks held for ever.
+hold_during_fork(_lock)
 
 
 def immortal(value: Any) -> Any:
     """Never free `value`: workers may still be using it while the interpreter shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     return value
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back for a short while: a package whose import was cut short stays broken."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    held: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
 
 
 @cache
@@ -70,8 +47,7 @@ def _link(name: str, itemsize: int, variant: tuple[Any, ...], symbol: str) -> in
         if needed.startswith(SYMBOL_PREFIX):
             address(needed.removeprefix(SYMBOL_PREFIX).rpartition(".")[0], itemsize)
         else:
-            function = getattr(ctypes.pythonapi, needed)
-            binding.add_symbol(needed, ctypes.cast(function, ctypes.c_void_p).value)
+            binding.add_symbol(needed, c_address(needed))
     _engine().add_object_file(binding.ObjectFileRef.from_data(code))
     _engine().finalize_object()
     return int(_engine().get_function_address(symbol))

@@ -4,7 +4,7 @@ import mmap
 import os
 import sys
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import lru_cache
 from types import SimpleNamespace
@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-MAPS, PAGEMAP = "/proc/self/maps", "/proc/self/pagemap"
-NO_DEVICE = b"00:00"  # in MAPS, for memory that is the process's alone
-PAGE_ENTRY = 8  # bytes in PAGEMAP, with these flags
-PAGE_IS_PRESENT, PAGE_IS_SHAREABLE = 1 << 63, 1 << 61
+from ..system.maps import files_between, page_is_private
+
 SEARCH_STEPS = 1000  # for an element that two interleaved arrays share; then they count as sharing
 WORTH_ASKING = 1 << 16  # bytes; fewer are copied sooner than the system says what is mapped
 
@@ -63,25 +61,7 @@ def _holder(array: np.ndarray) -> np.ndarray | None:
 def _is_private(array: np.ndarray) -> bool:
     """A quick way to tell other libraries' ordinary memory from a map. False if in doubt."""
     array.item(0)  # brings its page in
-    with suppress(OSError), open(PAGEMAP, "rb", buffering=0) as pages:
-        place = array.ctypes.data // mmap.PAGESIZE * PAGE_ENTRY
-        flags = int.from_bytes(os.pread(pages.fileno(), PAGE_ENTRY, place), sys.byteorder)
-        return flags & (PAGE_IS_PRESENT | PAGE_IS_SHAREABLE) == PAGE_IS_PRESENT
-    return False
-
-
-def _maps_by_system(holder: np.ndarray) -> Iterator[_Map]:
-    low, high = byte_bounds(holder)
-    with open(MAPS, "rb") as lines:
-        for line in lines:
-            addresses, _, details = line.partition(b" ")
-            start, stop = (int(address, 16) for address in addresses.split(b"-"))
-            if start >= high:
-                return
-            if stop > low:
-                _, offset, device, inode, *_ = details.split()
-                if device != NO_DEVICE:
-                    yield _Map((device, inode), start - int(offset, 16))
+    return page_is_private(array.ctypes.data)
 
 
 def _maps_by_python(holder: np.ndarray) -> list[_Map]:
@@ -99,7 +79,7 @@ def _maps(holder: np.ndarray) -> list[_Map]:
     maps = _maps_of_holders.get(id(holder))
     if maps is None:
         try:
-            maps = list(_maps_by_system(holder))
+            maps = [_Map(*found) for found in files_between(*byte_bounds(holder))]
         except OSError:
             maps = _maps_by_python(holder)
         weakref.finalize(holder, _maps_of_holders.pop, id(holder), None).atexit = False

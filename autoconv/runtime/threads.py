@@ -5,14 +5,14 @@ import operator
 import os
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
 from .. import machine
 from ..kernels import layouts
 from ..problem import INT64
+from ..system.process import in_forked_child
+from ..system.scheduling import on_all_allowed_cpus
 from . import linker
 from .memory import aligned_empty, recycled
 
@@ -29,21 +29,6 @@ def _default_count() -> int:
         if outermost and name == "AUTOCONV_NUM_THREADS":
             warnings.warn(f"{name} must be a positive integer, not {outermost!r}", stacklevel=1)
     return min(machine.usable_cpus(), MOST_THREADS)
-
-
-@contextmanager
-def _unbound() -> Iterator[None]:
-    """New threads inherit their starter's affinity, which OpenMP may have cut to one core."""
-    lost = machine.cpus_lost_to_openmp()
-    if not lost:
-        yield
-        return
-    bound = os.sched_getaffinity(0)
-    try:
-        os.sched_setaffinity(0, bound | lost)
-        yield
-    finally:
-        os.sched_setaffinity(0, bound)
 
 
 class Pool:
@@ -64,7 +49,7 @@ class Pool:
         start = ctypes.PYFUNCTYPE(ctypes.c_long, _WORD, _WORD)(
             ("PyThread_start_new_thread", ctypes.pythonapi)
         )
-        with self.lock, _unbound():
+        with self.lock, on_all_allowed_cpus():
             for rank in range(int(self.words[layouts.WORKERS]) + 1, workers + 1):
                 slot = self.words[layouts.SLOT * rank :]
                 slot[layouts.STATE], slot[layouts.WAKE_LOCK] = layouts.IDLE, new_lock()
@@ -76,8 +61,7 @@ class Pool:
 
 
 pool = Pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool.forget_workers)
+in_forked_child(pool.forget_workers)
 
 
 class Caller(threading.local):

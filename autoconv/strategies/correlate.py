@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from ..problem import FLOAT32, Problem, split
-from ..runtime.linker import uninterrupted
+from ..system.process import uninterrupted
 from .base import Work
 from .blockwise import BlockwiseStrategy
 

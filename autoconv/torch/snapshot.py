@@ -8,8 +8,9 @@ import ctypes
 import numpy as np
 
 from ..strategies.base import Weights
+from ..system.process import c_function
 
-_memcmp = ctypes.CDLL(None).memcmp
+_memcmp = c_function("memcmp")
 _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 SMALL = 1 << 14  # bytes, up to which copying them out is quicker than finding their address
 

@@ -3,8 +3,6 @@
 Those keep spinning between operators, so a pool of our own would compete with them for the cores.
 """
 
-import ctypes
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,14 +10,17 @@ import torch
 
 from ..runtime.subnormals import flushing, unflushed
 from ..runtime.threads import caller
+from ..system.process import c_address, in_forked_child
 
 _Result = TypeVar("_Result")
 
 # Looked up through PyTorch's own library, so it is the runtime that PyTorch uses, if it has one.
-_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-openmp = ctypes.cast(_parallel or 0, ctypes.c_void_p).value or 0
+try:
+    openmp = c_address("GOMP_parallel", torch._C.__file__)
+except AttributeError:
+    openmp = 0
 _forked: list[bool] = []
-os.register_at_fork(after_in_child=lambda: _forked.append(True))
+in_forked_child(lambda: _forked.append(True))
 
 
 def on_torch_threads(function: Callable[..., _Result], *arguments: Any) -> _Result:

@@ -1,6 +1,5 @@
 """Adding to this machine's table, safely beside other tuners."""
 
-import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from itertools import count
 
 from .. import machine
 from ..runtime.files import PARTIAL_PREFIX, make_folder
+from ..system.access import folder_locked
 from ..table import storage
 from ..table.buckets import Bucket
 from ..table.storage import Entry, Table, TableError
@@ -17,17 +17,12 @@ from .fitting import refit
 
 @contextmanager
 def _locked() -> Iterator[None]:
-    """The lock is on the folder, so it leaves no file, and a killed holder lets go."""
+    """Keep other tuners out of the cache folder, and name it in any failure."""
     folder = machine.cache_dir()
     try:
         make_folder(folder)
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            with suppress(OSError):  # some network file systems have none; renames are still whole
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with folder_locked(folder):
             yield
-        finally:
-            os.close(descriptor)
     except OSError as error:
         raise type(error)(
             f"cannot write the table in {folder}: {error.strerror}. "

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ from .. import dispatch, machine
 from ..arguments import Layer, Shape, checked_dtype, describe, describe_transposed, integer
 from ..calls import deciding_problem
 from ..functional import apply
+from ..system.process import INTERRUPTED_STATUS
 from ..table.buckets import Bucket
 
 OPTIONS = "stride", "padding", "dilation", "groups", "dtype", "transposed", "output_padding"
@@ -117,7 +117,7 @@ def recorded_buckets(command: Sequence[str], notes: list[str]) -> list[Bucket]:
         try:
             status = subprocess.run(command).returncode
         except KeyboardInterrupt:  # the only way that a server or a training loop ends
-            status = 128 + signal.SIGINT
+            status = INTERRUPTED_STATUS
         except OSError as error:
             hint = "; a shape goes after --shape" * command[0].replace(",", "").isdecimal()
             reason = f"{error.strerror}{hint}"

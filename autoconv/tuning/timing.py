@@ -2,7 +2,6 @@
 
 import math
 import random
-import resource
 import time
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -13,6 +12,7 @@ import numpy as np
 from .. import dispatch
 from ..problem import Problem, ceil_div
 from ..strategies.base import Strategy
+from ..system.scheduling import preemptions
 from ..table.buckets import Bucket
 from ..table.storage import Timing
 
@@ -62,19 +62,15 @@ class Data:
         return bool(close and np.isfinite(self.y.max()))
 
 
-def _preemptions() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
-
-
 def _sample(call: Callable[[], object], about_ns: float) -> float:
     """Nanoseconds a call, taken again if another process had one of our CPUs meanwhile."""
     repeats, fastest = 1 + int(SAMPLE_NS / about_ns), float("inf")
     for _ in range(3 if about_ns < 1e6 else 1 + (about_ns < 2e7)):
-        before, start = _preemptions(), time.perf_counter_ns()
+        before, start = preemptions(), time.perf_counter_ns()
         for _ in range(repeats):
             call()
         fastest = min(fastest, (time.perf_counter_ns() - start) / repeats)
-        if _preemptions() == before:
+        if preemptions() == before:
             break
     return fastest
 
