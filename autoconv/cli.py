@@ -12,10 +12,11 @@ from rich.console import Console
 
 from . import dispatch, machine, tuning
 from .explanation import explain_layer
-from .runtime import code_cache
+from .runtime.code_cache import KERNELS
 from .runtime.files import PARTIAL_PREFIX
 from .runtime.threads import get_num_threads
 from .table import storage
+from .table.loading import DIGESTS
 from .tuning import reports
 from .tuning.shapes import OPTIONS, layer_of
 
@@ -192,13 +193,15 @@ def explain(
 
 @app.command()
 def clear() -> None:
-    """Remove the stored tables and compiled kernels, and nothing else."""
+    """Remove the stored tables, their digests and the compiled kernels, and nothing else."""
     with _plain_errors():
-        folders = machine.cache_dir(), code_cache.folder()
-        tables, kernels = _remove(storage.stored_paths()), _remove(code_cache.stored_paths())
+        folders = machine.cache_dir(), KERNELS.folder(), DIGESTS.folder()
+        tables, kernels = _remove(storage.stored_paths()), _remove(KERNELS.paths())
+        _remove(DIGESTS.paths())
         _remove([path for folder in folders for path in folder.glob(f"{PARTIAL_PREFIX}*")])
-        with suppress(OSError):  # unless it holds someone else's files
-            code_cache.folder().rmdir()
+        for folder in folders[1:]:
+            with suppress(OSError):  # unless it holds someone else's files
+                folder.rmdir()
     removed = f"{reports.counted(tables, 'table')} and {reports.counted(kernels, 'compiled file')}"
     typer.echo(reports.plain(f"Removed {removed} from {folders[0]}."))
 

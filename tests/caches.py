@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from autoconv import dispatch
 from autoconv.cli import app
-from autoconv.runtime import code_cache
+from autoconv.runtime.code_cache import KERNELS
 from autoconv.table import storage
 from autoconv.tuning.run import compile_everything
 
@@ -23,7 +23,7 @@ def sample():
 def compiled_kernels():
     """The suite's own folder of kernels, with none missing."""
     list(compile_everything())
-    return code_cache.folder()
+    return KERNELS.folder()
 
 
 @pytest.fixture
@@ -38,10 +38,10 @@ def empty_cache(compiled_kernels, tmp_path, monkeypatch):
 @pytest.fixture
 def cache(empty_cache, compiled_kernels):
     """A cache folder with kernels, but no table."""
-    for folder in (empty_cache, code_cache.folder()):
+    for folder in (empty_cache, KERNELS.folder()):
         folder.mkdir(mode=0o755)
-    for kernel in compiled_kernels.glob(f"*{code_cache.SUFFIX}"):
-        shutil.copy(kernel, code_cache.folder())
+    for kernel in compiled_kernels.glob(f"*{KERNELS.suffix}"):
+        shutil.copy(kernel, KERNELS.folder())
     return empty_cache
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from itertools import cycle
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -18,8 +19,10 @@ from processes import AUTOCONV, calling, finish, run, started
 import autoconv
 from autoconv.cli import app
 from autoconv.runtime import code_cache
+from autoconv.runtime.code_cache import KERNELS
 from autoconv.runtime.files import PARTIAL_PREFIX
 from autoconv.table import storage
+from autoconv.table.loading import DIGESTS, load_predictor
 
 pytest_plugins = "caches"
 
@@ -64,7 +67,7 @@ def stored(empty_cache):
     """The file of a made-up kernel, which loads until something is done to it."""
     code_cache.store("kernel", *CODE)
     assert code_cache.load("kernel") == CODE
-    return code_cache.stored_paths()[0]
+    return KERNELS.paths()[0]
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
@@ -75,13 +78,13 @@ def test_damaged_kernel_is_not_loaded(kind, stored):
 
 def test_one_kernel_cannot_pass_for_another(stored):
     code_cache.store("other", *CODE)
-    (other,) = set(code_cache.stored_paths()) - {stored}
+    (other,) = set(KERNELS.paths()) - {stored}
     shutil.copy(other, stored)
     assert code_cache.load("kernel") is None
 
 
 def test_damaged_kernels_are_reported_and_made_anew(cache, cli):
-    paths = code_cache.stored_paths()
+    paths = KERNELS.paths()
     for path, damage in zip(paths, cycle(DAMAGE.values())):
         path.write_bytes(damage(path.read_bytes()))
     assert "Damaged or untrusted files" in cli("explain", "1,2,3,40,3").stderr
@@ -153,7 +156,7 @@ def bound_by_permissions():
 
 
 def test_read_only_folder_serves_its_table_and_kernels(table_path, cache, bound_by_permissions):
-    for folder in (cache, code_cache.folder()):
+    for folder in (cache, KERNELS.folder()):
         folder.chmod(0o555)
     assert kernels_were(*bound_by_permissions) == "cached"
     assert (
@@ -184,14 +187,14 @@ def tune_without_room(fatal):
 
 def test_full_disk_under_kernels(empty_cache):
     run(calling(convolve_without_room, False))
-    assert not list(code_cache.folder().iterdir())
+    assert not list(KERNELS.folder().iterdir())
+    assert not list(DIGESTS.folder().iterdir())
 
 
 def test_kill_while_writing_to_kernels(empty_cache):
+    load_predictor()  # or the digest would be the first file written
     run(calling(convolve_without_room, True), -signal.SIGXFSZ)
-    assert [path.name.startswith(PARTIAL_PREFIX) for path in code_cache.folder().iterdir()] == [
-        True
-    ]
+    assert [path.name.startswith(PARTIAL_PREFIX) for path in KERNELS.folder().iterdir()] == [True]
     assert not code_cache.warnings()
 
 
@@ -211,13 +214,53 @@ def test_kill_while_writing_the_table(table_path, cache):
     assert len(storage.load(table_path).entries) == 7
 
 
+@pytest.fixture
+def digest_path(table_path):
+    load_predictor()
+    (path,) = DIGESTS.paths()
+    return path
+
+
+def tables_are_parsed():
+    with patch.object(storage, "load", wraps=storage.load) as load:
+        load_predictor()
+    return load.called
+
+
+def test_digest_serves_until_the_table_changes(digest_path, table_path):
+    assert not tables_are_parsed()
+    storage.save(storage.Table(), table_path)
+    assert [tables_are_parsed(), tables_are_parsed()] == [True, False]
+    assert DIGESTS.paths() == [digest_path]
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damaged_digest_is_made_anew_and_is_no_damaged_kernel(kind, digest_path, cli):
+    digest_path.write_bytes(DAMAGE[kind](digest_path.read_bytes()))
+    assert not cli("show").stderr
+    assert [tables_are_parsed(), tables_are_parsed()] == [True, False]
+
+
+@pytest.mark.parametrize("level", range(2), ids=["file", "digests"])
+def test_digest_that_others_can_write_is_not_loaded(level, digest_path):
+    [digest_path, digest_path.parent][level].chmod(0o757)
+    assert tables_are_parsed()
+
+
+def test_clear_removes_the_digest_and_counts_only_kernels(digest_path, cache, cli):
+    kernels = len(KERNELS.paths())
+    digest_path.with_name(f"{PARTIAL_PREFIX}1").touch()
+    assert f"Removed 1 table and {kernels} compiled files" in cli("clear").stdout
+    assert not list(cache.iterdir())
+
+
 def test_clear_removes_only_our_files(table_path, cache, tmp_path, cli):
-    theirs = [cache / "notes.json", code_cache.folder() / "model.o", tmp_path / "elsewhere"]
+    theirs = [cache / "notes.json", KERNELS.folder() / "model.o", tmp_path / "elsewhere"]
     for path in (*theirs, cache / f"{PARTIAL_PREFIX}1"):
         path.touch()
     (cache / f"link{storage.SUFFIX}").symlink_to(tmp_path / "elsewhere")
     assert "Removed 2 tables and " in cli("clear").stdout
-    assert set(tmp_path.rglob("*")) == {*theirs, cache, code_cache.folder()}
+    assert set(tmp_path.rglob("*")) == {*theirs, cache, KERNELS.folder()}
 
 
 def test_clear_makes_no_folder(empty_cache, cli):

@@ -10,6 +10,7 @@ import pytest
 from processes import run
 
 import autoconv
+from autoconv.runtime import code_cache
 
 pytest_plugins = "caches"
 
@@ -65,6 +66,15 @@ def test_imports_point_down():
         parts |= imported
     assert not upward
     assert parts >= {"kernels", "dispatch", "machine"}
+
+
+def test_kernel_cache_hashes_all_that_kernels_import():
+    """`machine` may ask the system, since its answers reach kernels only as the instruction set."""
+    hashed = set(code_cache.sources())
+    assert hashed >= {PACKAGE / "runtime" / "compiler.py", *(PACKAGE / "kernels").rglob("*.py")}
+    for path in hashed - {PACKAGE / "machine.py"}:
+        for part in set(imported_parts(path)) - {"kernels"}:
+            assert PACKAGE / f"{part}.py" in hashed, f"{path} imports {part}"
 
 
 def system_uses(source):

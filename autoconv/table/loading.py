@@ -7,22 +7,29 @@ from pathlib import Path
 import numpy as np
 
 from ..machine import NoCacheFolderError
-from ..runtime import code_cache
+from ..runtime.stores import Store
 from ..strategies import STRATEGIES
 from ..strategies.base import Work
 from . import storage
 from .prediction import Predictor, digest
 
+DIGESTS = Store("digests", ".autoconv-digest")
 
-def _fingerprint() -> str:
-    """Of everything that the digest is made from."""
-    hashed = hashlib.sha256(repr((list(STRATEGIES), Work._fields)).encode())
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    for path in (storage.local_path(), storage.reference_path(), *sources):
+
+def _fingerprint(*paths: Path) -> bytes:
+    hashed = hashlib.sha256()
+    for path in paths:
         with suppress(OSError):
             if path.is_file() and path.stat().st_size <= storage.LARGEST_FILE:
                 hashed.update(path.read_bytes())
-    return hashed.hexdigest()
+    return hashed.digest()
+
+
+def _key(table: Path) -> bytes:
+    """It covers the code that makes a digest, so releases that share a folder each keep theirs."""
+    here = Path(__file__).parent
+    code = _fingerprint(here.parent / "problem.py", *sorted(here.glob("*.py")))
+    return code + repr((table.name, list(STRATEGIES), Work._fields)).encode()
 
 
 def load_predictor() -> Predictor:
@@ -30,12 +37,13 @@ def load_predictor() -> Predictor:
         path = storage.local_path()
     except NoCacheFolderError:
         return Predictor(digest(storage.Table(), storage.reference()))
-    name, fingerprint = f"digest of {path.name}", _fingerprint()
-    stored = code_cache.load(name)
-    if stored and stored[1] == [fingerprint]:
-        return Predictor(np.frombuffer(stored[0]))
+    tables = path, storage.reference_path()
+    key, fingerprint = _key(path), _fingerprint(*tables)
+    stored = DIGESTS.load(key)
+    if stored and stored.startswith(fingerprint):
+        return Predictor(np.frombuffer(stored, offset=len(fingerprint)))
     local = storage.load_or_empty(path, must_be_current=True)
     digested = digest(local, storage.reference())
-    if _fingerprint() == fingerprint:  # or a tuner has just replaced the table
-        code_cache.store(name, digested.tobytes(), [fingerprint])
+    if _fingerprint(*tables) == fingerprint:  # or a tuner has just replaced the table
+        DIGESTS.save(key, fingerprint + digested.tobytes())
     return Predictor(digested)
