@@ -1,6 +1,5 @@
 """Whether arrays share bytes: at one address, or through two maps of one file or shared memory."""
 
-import mmap
 import os
 import sys
 import weakref
@@ -66,6 +65,8 @@ def _is_private(array: np.ndarray) -> bool:
 
 def _maps_by_python(holder: np.ndarray) -> list[_Map]:
     """For systems that do not list a process's maps."""
+    import mmap
+
     if isinstance(holder, np.memmap) and holder.filename:
         with suppress(OSError):
             status = os.stat(holder.filename)

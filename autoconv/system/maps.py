@@ -1,6 +1,5 @@
 """What lies behind this process's addresses: its own memory, files or shared memory."""
 
-import mmap
 import os
 import sys
 from collections.abc import Hashable, Iterator
@@ -15,7 +14,7 @@ PAGE_IS_PRESENT, PAGE_IS_SHAREABLE = 1 << 63, 1 << 61
 def page_is_private(address: int) -> bool:
     """Whether no other address can reach this one's page. False if in doubt, or if it is out."""
     with suppress(OSError), open(PAGEMAP, "rb", buffering=0) as pages:
-        place = address // mmap.PAGESIZE * PAGE_ENTRY
+        place = address // os.sysconf("SC_PAGE_SIZE") * PAGE_ENTRY
         flags = int.from_bytes(os.pread(pages.fileno(), PAGE_ENTRY, place), sys.byteorder)
         return flags & (PAGE_IS_PRESENT | PAGE_IS_SHAREABLE) == PAGE_IS_PRESENT
     return False

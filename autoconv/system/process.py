@@ -2,13 +2,12 @@
 
 import ctypes
 import os
-import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-INTERRUPTED_STATUS = 128 + signal.SIGINT  # of a command that Ctrl-C ended
+INTERRUPTED_STATUS = 130  # of a command that Ctrl-C ended: 128 + SIGINT
 
 
 def in_forked_child(action: Callable[[], object]) -> None:
@@ -28,6 +27,8 @@ def hold_during_fork(lock: "threading.RLock") -> None:
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Hold Ctrl-C back for a short while: a package whose import was cut short stays broken."""
+    import signal  # here, since calls with cached kernels never need it
+
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield
