@@ -18,7 +18,7 @@ from .runtime.threads import get_num_threads
 from .table import storage
 from .table.loading import DIGESTS
 from .tuning import reports
-from .tuning.shapes import OPTIONS, layer_of
+from .tuning.shapes import OPTIONS, layer_of, layouts_of
 
 app = typer.Typer(
     help="Fast 1-D convolution, tuned to this machine.",
@@ -35,6 +35,7 @@ Groups = Annotated[int, typer.Option(help="Groups of the shape.")]
 Dtype = Annotated[str, typer.Option(help="NumPy dtype of the arrays.")]
 Transposed = Annotated[bool, typer.Option("--transposed", help="It is a transposed convolution.")]
 OutputPadding = Annotated[int, typer.Option(help="Of a transposed shape.")]
+ChannelsLast = Annotated[str, typer.Option(help="Which arrays are: none, input, output or both.")]
 Prepared = Annotated[bool, typer.Option("--prepared", help="Leave out the time to pack weights.")]
 
 
@@ -98,6 +99,7 @@ def tune(
     dtype: Dtype = "float32",
     transposed: Transposed = False,
     output_padding: OutputPadding = 0,
+    channels_last: ChannelsLast = "none",
 ) -> None:
     """Time every strategy on this machine, and store the table."""
     with _plain_errors():
@@ -178,17 +180,21 @@ def explain(
     dtype: Dtype = "float32",
     transposed: Transposed = False,
     output_padding: OutputPadding = 0,
+    channels_last: ChannelsLast = "none",
     prepared: Prepared = False,
 ) -> None:
     """Say which strategy a problem would get, and why."""
     with _plain_errors():
         if (sizes is None) == (shape is None):
             raise ValueError(f"give one shape, as in `autoconv explain 1,80,384,3000,3` ({SIZES})")
-        described = layer_of(_shape(sizes or shape or ""), **_options(context), prepared=prepared)
+        options = _options(context)
+        options.pop("channels_last", None)
+        described = layer_of(_shape(sizes or shape or ""), **options, prepared=prepared)
+        layouts = layouts_of(channels_last, described[0])
         with suppress(storage.TableError):
             for warning in reports.find().warnings:
                 _warn(warning)
-        typer.echo(explain_layer(*described, get_num_threads()))
+        typer.echo(explain_layer(*described, get_num_threads(), layouts))
 
 
 @app.command()

@@ -13,6 +13,7 @@ from .reductions.complex import Complex
 from .reductions.dtypes import Lowered, working_dtype
 from .reductions.integers import Integers
 from .reductions.open_ends import OpenEnds, ends
+from .reductions.turned import Turned
 from .strategies import STRATEGIES, available_strategies
 from .strategies.base import Plan, Strategy
 from .table.buckets import Bucket
@@ -82,8 +83,8 @@ def expected_times(p: Problem, settings: Settings) -> dict[str, float]:
     return predictor().nanoseconds(p, settings.threads, settings.prepared, _for_dtype(p), True)
 
 
-def choose(p: Problem, settings: Settings, by: Predictor | None = None) -> Strategy:
-    """The fastest candidate: of those asked for, if any of them applies."""
+def _contenders(p: Problem, settings: Settings, by: Predictor | None = None) -> dict[str, float]:
+    """Nanoseconds for the likely winners: of those asked for, if any of them applies."""
     threads, prepared, strategy = settings
     predict, possible = (
         partial((by or predictor()).nanoseconds, p, threads, prepared),
@@ -93,7 +94,24 @@ def choose(p: Problem, settings: Settings, by: Predictor | None = None) -> Strat
     if not times:
         allowed = within_thread_limit(threads) if possible is _ALL else possible
         times = predict(allowed, False) or predict(allowed, True)
+    return times
+
+
+def choose(p: Problem, settings: Settings, by: Predictor | None = None) -> Strategy:
+    times = _contenders(p, settings, by)
     return STRATEGIES[min(times, key=times.__getitem__)]
+
+
+def turns(p: Problem, settings: Settings) -> bool:
+    """Whether turning channels-last arrays first is expected to beat every candidate on them."""
+    channels_last = p.channels_last_input or p.channels_last_output
+    if not channels_last or settings.strategy or not p.stores_plainly:
+        return False
+
+    def fastest(problem: Problem) -> float:
+        return min(_contenders(problem, settings).values())
+
+    return Turned.nanoseconds(p, settings.threads, fastest) < fastest(p)
 
 
 def _record(p: Problem, threads: int) -> None:
@@ -105,6 +123,8 @@ def _record(p: Problem, threads: int) -> None:
 @remembered
 def _plan_strategy(settings: Settings, p: Problem) -> Plan:
     _record(p, settings.threads)
+    if turns(p, settings):
+        return Turned(p, partial(_plan_strategy, settings))
     return choose(p, settings).plan(p, settings.threads)
 
 

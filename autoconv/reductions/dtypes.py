@@ -1,5 +1,6 @@
 """Other number types as float32 or float64 problems, converted a bounded block at a time."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,13 @@ def _window(p: Problem, x: np.ndarray, start: int, count: int) -> tuple[np.ndarr
 class Lowered(Plan):
     """Converts the input, and the result if need be: float16, narrower types, other byte orders."""
 
+    kernels_a_block = 2  # at least, since each block converts a kernel's length again
+
+    @classmethod
+    def blocks(cls, p: Problem) -> Iterator[tuple[slice, int, int]]:
+        elements = p.groups * (p.c_in * p.stride + p.c_out)
+        return blocks(p, elements, least=ceil_div(cls.kernels_a_block * p.taps, p.stride))
+
     def __init__(self, p: Problem, planner: Planner) -> None:
         self.problem, self.planner, self.working = p, planner, working_dtype(p.dtype)
         self.packing = "lowered", p.dtype.char
@@ -39,10 +47,8 @@ class Lowered(Plan):
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p = self.problem
         plain = p._replace(interleave=1, out_first=0, out_step=1, out_shift=0, dtype=self.working)
-        elements = p.groups * (p.c_in * p.stride + p.c_out)
-        least = ceil_div(2 * p.taps, p.stride)  # each block converts a kernel's length again
         with np.errstate(all="ignore"):
-            for items, start, count in blocks(p, elements, least):
+            for items, start, count in self.blocks(p):
                 window, pad_left, mode = _window(p, x[items], start, count)
                 child = plain._replace(outputs=count, pad_left=pad_left, mode=mode)
                 if p.stores_plainly:

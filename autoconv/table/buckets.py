@@ -8,7 +8,13 @@ import numpy as np
 from ..problem import Problem, split
 
 DTYPES = "float32", "float64"
-DIMENSIONS = 12  # of `Bucket.coordinates`
+CHANNELS_LAST = {
+    "none": (False, False),
+    "input": (True, False),
+    "output": (False, True),
+    "both": (True, True),
+}
+DIMENSIONS = 14  # of `Bucket.coordinates`
 
 
 class Bucket(NamedTuple):
@@ -26,12 +32,15 @@ class Bucket(NamedTuple):
     interleave: int  # phases, if this is the convolution that a transposed one reduces to
     dtype: str
     threads: int
+    channels_last_input: bool = False
+    channels_last_output: bool = False
 
     @classmethod
     def of(cls, p: Problem, threads: int) -> "Bucket":
         sizes = p.batch, p.groups * p.c_in, p.groups * p.c_out, p.length, p.taps, p.outputs
         dtype = DTYPES[p.dtype.itemsize > 4]
-        return cls(*sizes, p.stride, p.dilation, p.groups, p.interleave, dtype, threads)
+        layouts = bool(p.channels_last_input), bool(p.channels_last_output)
+        return cls(*sizes, p.stride, p.dilation, p.groups, p.interleave, dtype, threads, *layouts)
 
     def rounded(self) -> "Bucket":
         """With the length to four binary digits, so that similar lengths share their neighbours."""
@@ -39,12 +48,12 @@ class Bucket(NamedTuple):
         return self._replace(length=0, outputs=self.outputs >> dropped << dropped)
 
     def numbers(self) -> tuple[int, ...]:
-        return (*self[:10], DTYPES.index(self.dtype), self.threads)
+        return (*self[:10], DTYPES.index(self.dtype), *self[11:])
 
     @classmethod
     def from_numbers(cls, numbers: np.ndarray) -> "Bucket":
-        *sizes, dtype, threads = map(int, numbers)
-        return cls._make((*sizes, DTYPES[dtype], threads))
+        *sizes, dtype, threads, inward, outward = map(int, numbers)
+        return cls._make((*sizes, DTYPES[dtype], threads, bool(inward), bool(outward)))
 
     def problem(self) -> Problem:
         """A problem in this bucket, with zeros padded equally on both sides."""
@@ -56,6 +65,8 @@ class Bucket(NamedTuple):
             interleave=self.interleave,
             out_step=self.interleave,
             out_shift=int(self.interleave > 1),
+            channels_last_input=int(self.channels_last_input),
+            channels_last_output=int(self.channels_last_output),
             dtype=np.dtype(self.dtype),
         )
 
@@ -77,12 +88,21 @@ class Bucket(NamedTuple):
             1.0 * (self.interleave > 1),
             1.5 * (self.dtype == "float64"),
             1.0 * (self.threads > 1),
+            2.0 * self.channels_last_input,
+            2.0 * self.channels_last_output,
         ]
 
     def options(self) -> dict[str, int]:
         """Those that are not 1."""
         return {name: n for name, n in zip(self._fields[6:10], self[6:10], strict=True) if n > 1}
 
+    @property
+    def channels_last(self) -> str:
+        """Which arrays are, as a key of `CHANNELS_LAST`."""
+        layouts = self.channels_last_input, self.channels_last_output
+        return next(name for name, meant in CHANNELS_LAST.items() if meant == layouts)
+
     def __str__(self) -> str:
         words = [",".join(map(str, self[:5])), *(f"{k}={n}" for k, n in self.options().items())]
+        words += [f"channels_last={self.channels_last}"] * (self.channels_last != "none")
         return " ".join([*words, self.dtype, f"{self.threads} thread{'s' * (self.threads > 1)}"])

@@ -14,7 +14,7 @@ from ..runtime.files import write_atomically
 from ..runtime.threads import MOST_THREADS
 from .buckets import DTYPES, Bucket
 
-FORMAT = 1
+FORMAT = 2
 KERNELS = 2  # raised whenever kernels or operation counts change enough to outdate measurements
 LARGEST_FILE = 32 << 20
 SUFFIX = ".autoconv-table.json"
@@ -86,7 +86,7 @@ class Table:
 def local_path() -> Path:
     """Machines and releases that share a cache folder each have their own file."""
     cpu = re.sub(r"[^\w.-]", "_", machine.cpu_model())
-    return machine.cache_dir() / f"{cpu}-{machine.isa().name}-k{KERNELS}{SUFFIX}"
+    return machine.cache_dir() / f"{cpu}-{machine.isa().name}-f{FORMAT}-k{KERNELS}{SUFFIX}"
 
 
 def is_local(path: Path) -> bool:
@@ -128,7 +128,9 @@ def _record(owner: Any, name: str, record: type[_Record]) -> _Record:
     return record._make([_field(fields, key, kind) for key, kind in kinds.items()])
 
 
-def _bucket(entry: Any) -> Bucket:
+def _bucket(entry: Any, version: int) -> Bucket:
+    if version == 1:  # which was measured on ordinary arrays alone
+        entry = {"bucket": _field(entry, "bucket", dict) | Bucket._field_defaults}
     bucket = _record(entry, "bucket", Bucket)
     for name, size in zip(bucket._fields, bucket, strict=True):
         most = MOST_THREADS if name == "threads" else 2**48
@@ -175,7 +177,7 @@ def _parse(document: Any) -> Table:
                 raise ValueError(f"the model of {name!r} must hold positive numbers below 1e9")
     for number, entry in enumerate(_field(document, "entries", list), 1):
         try:
-            table.entries[_bucket(entry)] = _entry(entry)
+            table.entries[_bucket(entry, version)] = _entry(entry)
         except ValueError as error:
             raise ValueError(f"entry {number}: {error}") from None
     return table

@@ -8,12 +8,15 @@ import math
 import random
 from collections.abc import Callable, Iterator
 from itertools import cycle
+from typing import Any
 
 from ..problem import ceil_div
 from ..table.buckets import Bucket
 
 MOST_PRODUCTS = 1.2e9  # of the plain sum, with long kernels counted as 48 taps
 MOST_ELEMENTS = 6e6
+CHANNELS_LAST_SHARE = 0.3  # of the buckets
+ONE_SIDED_SHARE = 0.05  # have only the input so, and as many only the output
 
 
 class _Draws(random.Random):
@@ -160,7 +163,8 @@ def _draw(d: _Draws, kind: Callable[[_Draws], Sizes], dtype: str, threads: int) 
             scale * pairs * results * taps <= MOST_PRODUCTS
             and scale * (elements + 2 * pairs * sizes["kernel"]) <= MOST_ELEMENTS
         ):
-            return Bucket(**sizes, length=length, dtype=dtype, threads=threads)
+            fields: dict[str, Any] = {"length": length, "dtype": dtype, "threads": threads}
+            return Bucket(**(fields | sizes))
 
 
 def standard_buckets(threads: int) -> Iterator[Bucket]:
@@ -169,4 +173,12 @@ def standard_buckets(threads: int) -> Iterator[Bucket]:
     usual, double = ("float32", threads), ("float64", threads)
     classes = usual, double, ("float32", 1), usual, ("float64", 1), usual, double, ("float32", 1)
     for kind, (dtype, count) in zip(cycle(KINDS), cycle(classes)):
-        yield _draw(draws, kind, dtype, count)
+        bucket = _draw(draws, kind, dtype, count)
+        if kind is not _weight_gradient and (luck := draws.random()) < CHANNELS_LAST_SHARE:
+            # One channel lies the same either way. Mostly both arrays have the layout.
+            inward = bucket.c_in > 1 and luck > ONE_SIDED_SHARE
+            outward = (
+                bucket.c_out > bucket.interleave and luck < CHANNELS_LAST_SHARE - ONE_SIDED_SHARE
+            )
+            bucket = bucket._replace(channels_last_input=inward, channels_last_output=outward)
+        yield bucket

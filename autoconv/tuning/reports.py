@@ -180,6 +180,7 @@ def _listing(rows: list[Row]) -> Grid:
     for row in rows:
         bucket = row.bucket
         options = [f"{name[0]}{n}" for name, n in bucket.options().items()]
+        options += [f"last:{bucket.channels_last}"] * (bucket.channels_last != "none")
         grid.add_row(
             " ".join([",".join(map(str, bucket[:5])), *options, *["*"] * row.own]),
             f"{bucket.dtype}/{bucket.threads}",

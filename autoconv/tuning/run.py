@@ -12,6 +12,7 @@ from ..problem import FLOAT32, FLOAT64, Problem
 from ..runtime import arrays, linker
 from ..strategies import STRATEGIES, partitions
 from ..strategies.base import Strategy
+from ..strategies.columns import MOST_VECTORS
 from ..table import storage
 from ..table.buckets import Bucket
 from ..table.prediction import Predictor, digest
@@ -44,13 +45,19 @@ def compile_everything() -> Iterator[None]:
     for dtype in (FLOAT32, FLOAT64):
         linker.address("overlap_add.task", dtype.itemsize)
         yield
+        lanes = machine.isa().lanes(dtype.itemsize)
+        for groups, c_out in (2, 1), *((1, n * lanes) for n in range(1, MOST_VECTORS + 1)):
+            STRATEGIES["direct:channels"].plan(
+                Problem(1, groups, 1, c_out, 8, 8, 1, dtype=dtype), 1
+            )
+            yield
         for step in partitions.STEPS:
             linker.address(f"partitions.{step}_task", dtype.itemsize)
             yield
         for strategy in STRATEGIES.values():
             for rows in range(1, machine.isa().tile_rows + 1):
                 p = Problem(1, 1, 1, rows, 16, 8, 9, dtype=dtype)
-                strategy.plan(p, 1).pack(np.ones((rows, 1, 9), dtype), None)
+                strategy.plan(p, 1).pack(np.resize([-0.5], (rows, 1, 9)), None)
                 yield
 
 

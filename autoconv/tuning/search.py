@@ -99,8 +99,8 @@ def tune(
     progress : bool
         Show progress on standard error.
     **options
-        For `shapes`: ``stride``, ``padding``, ``dilation``, ``groups``, ``dtype``, ``transposed``
-        and ``output_padding``.
+        For `shapes`: ``stride``, ``padding``, ``dilation``, ``groups``, ``dtype``, ``transposed``,
+        ``output_padding`` and ``channels_last``.
 
     Returns
     -------

@@ -16,9 +16,12 @@ from ..arguments import Layer, Shape, checked_dtype, describe, describe_transpos
 from ..calls import deciding_problem
 from ..functional import apply
 from ..system.process import INTERRUPTED_STATUS
-from ..table.buckets import Bucket
+from ..table.buckets import CHANNELS_LAST, Bucket
 
-OPTIONS = "stride", "padding", "dilation", "groups", "dtype", "transposed", "output_padding"
+OPTIONS = (
+    *("stride", "padding", "dilation", "groups", "dtype", "transposed", "output_padding"),
+    "channels_last",
+)
 
 
 def layer_of(
@@ -57,6 +60,15 @@ def layer_of(
     return layer, (n, c_in, length), weight.dtype
 
 
+def layouts_of(channels_last: str, layer: Layer) -> tuple[bool, bool]:
+    """For the input and the output. One channel lies the same either way."""
+    if not isinstance(channels_last, str) or channels_last not in CHANNELS_LAST:
+        names = ", ".join(CHANNELS_LAST)
+        raise ValueError(f"channels_last must be one of {names}, not {channels_last!r}")
+    (inward, outward), (c_in, c_out) = CHANNELS_LAST[channels_last], layer.channels
+    return inward and c_in > 1, outward and c_out > 1
+
+
 def array_bytes(bucket: Bucket) -> int:
     p = bucket.problem()
     elements = p.results + bucket.n * bucket.c_in * bucket.length + bucket.c_out * p.terms
@@ -93,8 +105,9 @@ def buckets_of(shape: Sequence[int], threads: int, **options: Any) -> list[Bucke
         raise TypeError(
             f"{unknown[0]} is not an option of a shape; these are: {', '.join(OPTIONS)}"
         )
+    channels_last = options.pop("channels_last", "none")
     layer, input_shape, dtype = layer_of(shape, **options)
-    p = deciding_problem(layer, layer.problem(input_shape, dtype))
+    p = deciding_problem(layer, layer.problem(input_shape, dtype, layouts_of(channels_last, layer)))
     if p.dtype.char not in "fd":
         raise ValueError(f"dtype {dtype} has only one strategy, so there is nothing to tune")
     check_memory(Bucket.of(p, threads))

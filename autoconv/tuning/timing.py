@@ -36,15 +36,23 @@ def _draw(dtype: np.dtype, seed: int, *shape: int) -> np.ndarray:
     return np.resize(_noise(dtype, seed)[: math.prod(shape)], shape)
 
 
+def _channels_last(array: np.ndarray) -> np.ndarray:
+    """Its memory in the other layout, and so with other values."""
+    batch, channels, length = array.shape
+    return array.reshape(batch, length, channels).swapaxes(1, 2)
+
+
 class Data:
     """Arrays for a problem, and the plain sum at a few of its outputs."""
 
     def __init__(self, p: Problem) -> None:
         channels = p.groups * p.c_out
-        self.x = _draw(p.dtype, 0, p.batch, p.groups * p.c_in, p.length)
+        x = _draw(p.dtype, 0, p.batch, p.groups * p.c_in, p.length)
+        self.x = _channels_last(x) if p.channels_last_input else x
         self.weight = _draw(p.dtype, 1, channels, p.c_in, p.taps)
         self.bias = _draw(p.dtype, 1, channels)
-        self.y = np.empty((p.batch, channels // p.interleave, p.outputs * p.interleave), p.dtype)
+        y = np.empty((p.batch, channels // p.interleave, p.outputs * p.interleave), p.dtype)
+        self.y = _channels_last(y) if p.channels_last_output else y
 
         limits = np.array([p.batch, channels, p.outputs])
         picks = np.random.default_rng(0).integers(limits, size=(min(30, 50_000 // p.terms), 3))
