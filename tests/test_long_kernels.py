@@ -4,11 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from problems import DATA, make, random_case, shape_id
 
 import autoconv
 from autoconv import dispatch, signal
+from autoconv.kernels.layouts import CELL
 from autoconv.problem import Problem
 from autoconv.strategies import STRATEGIES, partitions, repair, slices
 
@@ -68,6 +69,47 @@ def test_two_recordings_are_correlated_exactly(rng):
     assert y.argmax() == len(a) - 1 - 12_345
     for lag in 0, 1, 777_777, len(a) - 5:
         assert y[len(a) - 1 + lag] == a[lag:] @ b[: len(b) - lag]
+
+
+def lattice(rng, size):
+    bell = np.exp(-0.5 * np.linspace(-8, 8, size) ** 2)
+    return np.where(np.arange(size) % 2, 0, bell), np.where(np.arange(size) % 4, 0, bell)
+
+
+def zero_stuffed(rng, size):
+    return rng.random((2, size)) ** 3 * (np.arange(size) % 7 < 2)
+
+
+def spike_trains(rng, size):
+    return rng.lognormal(0, 4, (2, size)) * (rng.random((2, size)) < 0.003)
+
+
+def counts_with_fill_values(rng, size):
+    lines = np.float64(rng.integers(9, size=(2, size)))
+    lines[0, [size // 5, size // 2]] = 1e30
+    return lines
+
+
+def two_sizes(rng, size):
+    return rng.uniform(1, 2, (2, size)) * np.where(np.arange(size) % 2, 1, 1e-15)
+
+
+@pytest.mark.parametrize(
+    "data", [lattice, zero_stuffed, spike_trains, counts_with_fill_values, two_sizes]
+)
+@pytest.mark.parametrize("mode", ["full", "same"])
+def test_small_outputs_among_large_ones_take_no_quadratic_sum(data, mode, rng, dtype, monkeypatch):
+    size, terms, sum_directly = 50_001, [], partitions._sum_directly
+
+    def counted(signal, kernel, start, marks, *rest):
+        terms.append(CELL * np.count_nonzero(marks) * min(len(signal), len(kernel)))
+        sum_directly(signal, kernel, start, marks, *rest)
+
+    monkeypatch.setattr(partitions, "_sum_directly", counted)
+    a, b = (line.astype(dtype) for line in data(rng, size))
+    wanted = np.convolve(np.float64(a), b, mode)
+    assert_allclose(signal.convolve(a, b, mode), wanted, np.sqrt(np.finfo(dtype).eps))
+    assert sum(terms) < size**2 / 20
 
 
 @pytest.fixture(params=["packing", "terms"])

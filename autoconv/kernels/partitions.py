@@ -35,7 +35,7 @@ from .layouts import (
 from .lines import WRITE, transfer, zero
 from .sizes import measure, of_magnitude, power_of_two, root_of_eps, scale_line, scaled
 from .tile import CACHE_LINE
-from .vectors import Int, Pointer, Variable, Vec, repeat, target, when, zeros
+from .vectors import Int, Pointer, Variable, Vec, either, repeat, target, when, zeros
 from .verdicts import judge
 
 COLUMNS = 4  # vectors of bins that are summed together
@@ -159,14 +159,23 @@ def round_line(line: Pointer, count: Int) -> None:
 
 
 @inline
-def check_cell(cell: Pointer, zero_under: Vec, floor: Vec) -> Int:
-    """Clear what is smaller than `zero_under`. Returns a bit for each other value under `floor`."""
+def check_cell(cell: Pointer, zero_under: Vec, floor: Vec, unreached: Pointer, known: Int) -> Int:
+    """Clear what is smaller than `zero_under`. Returns a bit for each other value under `floor`.
+
+    It also clears those of the first `known` values that are flagged in `unreached`.
+    """
     doubtful = Variable(Int.constant(0))
-    for i in range(0, CELL, target.lanes):
-        values = (cell + i).load()
-        cleared = abs(values).less(zero_under.spread())
-        (cell + i).store(cleared.choose(Vec.constant(0), values))
-        doubtful.add((abs(values).less(floor.spread()).bits() - cleared.bits()) * 2**i)
+    for has_flags in either(known > 0):
+        for i in range(0, CELL, target.lanes):
+            values, limit = (cell + i).load(), zero_under.spread()
+            if has_flags:
+                flags = (unreached + i).load_first((known - i).at_most(target.lanes))
+                flagged = Vec.constant(0).less(flags)
+                values = flagged.choose(Vec.constant(0), values)
+                limit = flagged.choose(floor.spread(), limit)
+            cleared = abs(values).less(limit)
+            (cell + i).store(cleared.choose(Vec.constant(0), values))
+            doubtful.add((abs(values).less(floor.spread()).bits() - cleared.bits()) * 2**i)
     return doubtful.get()
 
 
@@ -174,7 +183,10 @@ def check_cell(cell: Pointer, zero_under: Vec, floor: Vec) -> Int:
 def settle(
     job: PartitionJob, a: PartitionOperands, block: int, verdict: Ints, results: Reals
 ) -> None:
-    """Store the marked cells of a block that prove right, and take their marks away."""
+    """Store the marked cells of a block that prove right, and take their marks away.
+
+    A cell whose mark is above 1 holds a 1 for each output that has no term but zeros.
+    """
     size, marks = job.fourier.size // 2, as_bytes(a.marks.data)
     zero_under = floor = real(0)
     if verdict[ACTION] == CHECK or verdict[ACTION] == CHECK_SPARSE:
@@ -192,7 +204,8 @@ def settle(
         right = i < count and marks[(first + i) // CELL] != 0
         if right and real(0) < floor:
             present = (1 << lesser(count - i, CELL)) - 1
-            right = not check_cell(results + i, zero_under, floor) & present
+            flags, known = a.y.data + first + i, (count - i) * (marks[(first + i) // CELL] > 1)
+            right = not check_cell(results + i, zero_under, floor, flags, known) & present
         if right:
             marks[(first + i) // CELL] = 0
             continue

@@ -5,7 +5,8 @@ of their spectra, so its rounding error comes only from the blocks that it reads
 small to matter are left out. `kernels/verdicts.py` says whether that error is small enough.
 
 Outputs that fail go down a level: first from float32 to float64, then to ever shorter blocks, and
-at last to direct sums. Each level sees only the samples that its outputs read.
+at last to direct sums. Each level sees only the samples that its outputs read. Shorter blocks are
+no help where small outputs lie among large ones, so `_Levels._retry` looks for the usual causes.
 """
 
 from collections.abc import Callable, Iterator
@@ -49,6 +50,11 @@ KERNELS_A_STRETCH = 8  # if that is more
 TERMS_A_SAMPLE = 24  # that NumPy adds in the time that counting them by convolution takes
 TERMS_A_CALL = 4000  # the same, in the time that it takes to start
 WIDE_GAP = 1 << 15  # unmarked outputs that repay taking their two sides apart
+WORTH_A_LOOK = 4  # levels; direct sums that cost less are not worth avoiding by other means
+MOST_SPLITS = 3  # of the lines into large and small values, each of which doubles the work
+LEAST_GAP = 16  # octaves without a value, between large and small ones
+SPARSE_CYCLES = 30  # for a product of two values that are not zero
+SPARSE_ROWS = 256  # the most terms that an output adds up one after another
 UNMARKED = np.zeros(1, np.uint8)
 
 
@@ -176,11 +182,65 @@ def _residues(values: np.ndarray) -> np.ndarray:
     return np.rint(multiples, out=multiples)
 
 
+def _sparse_sums(signal: np.ndarray, kernel: np.ndarray, start: int, count: int) -> np.ndarray:
+    """`count` outputs, from every product of two values that are not zero."""
+    sides = [(np.flatnonzero(line != 0), line) for line in (signal, kernel)]
+    (few, one), (many, other) = sorted(sides, key=lambda side: len(side[0]))
+    sums, values = np.zeros(count + 2), other[many]  # the two ends collect what falls outside
+    for first in range(0, len(few), rows := min(SPARSE_ROWS, ceil_div(count, len(many)))):
+        some = few[first : first + rows, None]
+        places = np.clip(some + (many + 1 - start), 0, count + 1)
+        sums += np.bincount(places.ravel(), (one[some] * values).ravel(), count + 2)
+    return sums[1:-1]
+
+
+def _widest_gap(line: np.ndarray) -> tuple[int, float]:
+    """The longest step from one exponent in a float64 line to the next, and a size within it."""
+    exponents = line.view(np.int64) >> 52
+    exponents &= 0x7FF
+    found = np.flatnonzero(np.bincount(exponents)[1:])
+    if len(found) < 2:
+        return 0, 0.0
+    steps = found[1:] - found[:-1]
+    return int(steps.max()), 2.0 ** (int(found[steps.argmax() + 1]) - 1022)
+
+
+def _split_at_gap(signal: np.ndarray, kernel: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Two pairs of lines whose convolutions add up, if one line has values of two distant sizes."""
+    gaps = _widest_gap(signal), _widest_gap(kernel)
+    (octaves, size), in_kernel = max(gaps), gaps[1] > gaps[0]
+    if octaves <= LEAST_GAP:
+        return []
+    line = kernel if in_kernel else signal
+    small = np.where(abs(line) < size, line, 0)
+    return [(signal, part) if in_kernel else (part, kernel) for part in (small, line - small)]
+
+
+def _set_marked(y: np.ndarray, marks: np.ndarray, values: np.ndarray | float) -> None:
+    np.copyto(y, values, where=marks.view(bool).repeat(CELL)[: len(y)])
+
+
+def _costs(
+    signal: np.ndarray, kernel: np.ndarray, marks: np.ndarray, y: np.ndarray
+) -> tuple[float, float]:
+    """The cycles for a level of the longest blocks, and for direct sums."""
+    samples, shorter = len(signal) + len(kernel), min(len(signal), len(kernel))
+    level = LEVEL_CYCLES + sum(level_cycles(samples, shorter, len(y), y.itemsize))
+    return level, shorter * marked_cycles(marks, 1, y.itemsize)
+
+
 class _Levels:
     """Works down the levels for results of one dtype."""
 
-    def __init__(self, result: np.dtype, threads: int) -> None:
-        self.result, self.threads = result, threads
+    def __init__(
+        self, result: np.dtype, threads: int, splits: int = MOST_SPLITS, flagged: bool = False
+    ) -> None:
+        """If `flagged`, marked cells hold 1 for outputs that have no term but zeros, or else 0."""
+        self.result, self.threads, self.splits, self.flagged = result, threads, splits, flagged
+
+    def solve(self, signal: np.ndarray, kernel: np.ndarray, start: int, y: np.ndarray) -> None:
+        marks = np.ones(ceil_div(len(y), CELL), np.uint8)
+        self.refine(signal, kernel, start, marks, y, len(y) + len(kernel))
 
     def refine(
         self,
@@ -193,13 +253,10 @@ class _Levels:
     ) -> None:
         """Compute the marked cells of `y`, with blocks of at most `longest`."""
         signal, kernel, start = _trimmed(signal, kernel, start, len(y))
-        samples, shorter = len(signal) + len(kernel), min(len(signal), len(kernel))
-        if not shorter:
-            y[marks.view(bool).repeat(CELL)[: len(y)]] = 0
-            return
+        if not (shorter := min(len(signal), len(kernel))):
+            return _set_marked(y, marks, 0)
         block = min(longest, first_block(shorter, y.itemsize))
-        level = LEVEL_CYCLES + sum(level_cycles(samples, shorter, len(y), y.itemsize))
-        direct = shorter * marked_cycles(marks, 1, y.itemsize)
+        level, direct = _costs(signal, kernel, marks, y)
         if block < least_size(y.itemsize) // 2 or (direct < 2 * level and shorter <= MOST_TERMS):
             return _sum_directly(signal, kernel, start, marks, y, self.threads)
 
@@ -208,11 +265,45 @@ class _Levels:
             cells, outputs = marks[first:stop], y[first * CELL : stop * CELL]
             *lines, begin = _trimmed(signal, kernel, start + first * CELL, len(outputs))
             if y.dtype == FLOAT64:
-                self.refine(lines[0], lines[1], begin, cells, outputs, block // FINER)
+                self._retry(lines[0], lines[1], begin, cells, outputs, block)
             else:
                 wide = [native(line[None, None], FLOAT64)[0, 0] for line in (*lines, outputs)]
                 self.refine(wide[0], wide[1], begin, cells, wide[2], block)
                 outputs[:] = wide[2]
+
+    def _retry(
+        self,
+        signal: np.ndarray,
+        kernel: np.ndarray,
+        start: int,
+        marks: np.ndarray,
+        y: np.ndarray,
+        block: int,
+    ) -> None:
+        """Compute the marked cells that have failed in float64, with blocks of `block`."""
+        if not (shorter := min(len(signal), len(kernel))):
+            return _set_marked(y, marks, 0)
+        levels, longest = self, block // FINER
+        level, direct = _costs(signal, kernel, marks, y)
+        coarsest = first_block(shorter, y.itemsize)
+        if block < coarsest and direct > WORTH_A_LOOK * level:  # not yet, as slopes seldom need it
+            masks = signal != 0, kernel != 0
+            samples, taps = (int(np.count_nonzero(mask)) for mask in masks)
+            finer = level * coarsest / block
+            if SPARSE_CYCLES * samples * taps < min(direct, WORTH_A_LOOK * finer):
+                return _set_marked(y, marks, _sparse_sums(signal, kernel, start, len(y)))
+            if self.splits and (pairs := _split_at_gap(signal, kernel)):
+                sums = empty((2, len(y)), FLOAT64)
+                for pair, part in zip(pairs, sums, strict=True):
+                    _Levels(self.result, self.threads, self.splits - 1).solve(*pair, start, part)
+                return _set_marked(y, marks, sums[0] + sums[1])
+            if not self.flagged and samples < len(signal) and taps < len(kernel):
+                terms, ones = empty(y.shape, FLOAT64), [mask.astype(FLOAT64) for mask in masks]
+                levels = _Levels(self.result, self.threads, self.splits, flagged=True)
+                convolve_finite(ones[0], ones[1], start, terms, self.threads)
+                _set_marked(y, marks, terms == 0)
+                longest = longest if terms.all() else coarsest
+        levels.refine(signal, kernel, start, marks, y, longest)
 
     def _level(
         self,
@@ -238,7 +329,9 @@ class _Levels:
             transform(*arrays)
             multiply(*arrays)
         if highest > LEAVE:
+            marks <<= self.flagged
             finish(*arrays)
+            marks >>= self.flagged
         if highest == ROUND_ROUGHLY:
             del arrays  # the correction needs as much memory again
             self._correct(signal, kernel, start, verdicts[:, ACTION] == ROUND_ROUGHLY, y, block)
@@ -268,8 +361,7 @@ def convolve_finite(
     signal: np.ndarray, kernel: np.ndarray, start: int, y: np.ndarray, threads: int
 ) -> None:
     """Set y[t] to the sum of signal[i] * kernel[start + t - i]. All have one dtype."""
-    marks = np.ones(ceil_div(len(y), CELL), np.uint8)
-    _Levels(y.dtype, threads).refine(signal, kernel, start, marks, y, len(y) + len(kernel))
+    _Levels(y.dtype, threads).solve(signal, kernel, start, y)
 
 
 def _non_finite_terms(
