@@ -84,6 +84,15 @@ def test_an_odd_sample_in_the_shorter_array_spares_the_ends(odd, size, rng, dtyp
         assert_allclose(y[~spared], wanted[~spared], 1e-2, 1e31)
 
 
+@pytest.mark.parametrize("size", [3500, 5000, 40_000])
+@pytest.mark.parametrize("other", [9.97e36, -1e20])
+def test_two_fill_values_overflow_only_where_they_meet(size, other, rng):
+    a, b = rng.standard_normal(size + 1500, np.float32), rng.standard_normal(size, np.float32)
+    a[1000], b[3000] = other, 9.97e36
+    for y in signal.convolve(a, b), signal.convolve(b, a):
+        assert np.flatnonzero(~np.isfinite(y)).tolist() == [4000]
+
+
 @pytest.mark.parametrize("taps", [7, 201, 1500])
 @pytest.mark.parametrize(
     ("channels", "rows", "weight"), [(2, 1, 0), (2, 1, 1e-20), (40, 3, 0), (40, 3, 1e-20)]

@@ -41,6 +41,7 @@ FAR = 1 << 20  # beyond any sum of two exponents
 ALLOWED_OCTAVES = 9  # rule 1 allows 2**10 eps; the rest is for sums over channels
 TRANSFORM_ERROR = 20  # eps of a pair's largest possible sum; twice the most that is known
 PAIRS_AN_EPS = 32  # what summing the pairs adds to that
+FEW_PRODUCTS = 256  # of the largest size; among more, few outputs of a block escape them
 
 
 @kernel
@@ -129,6 +130,10 @@ def choose_action(
         return CLEAR
     if of_all & WHOLE and scaled(error, top + 1) < real(1):
         return ROUND
+    # Where two fill values meet, the error alone would make the outputs beside theirs overflow.
+    sparse = scaled(error, mantissa_bits()) < real(TRANSFORM_ERROR * FEW_PRODUCTS)
+    if sparse and top + exponent_of(verdict[ERROR]) >= -job.result_least:
+        return LEAVE
 
     possible = read_whole(job, a, block, reach)  # the traits that some output may have
     if possible & WHOLE and scaled(reach[0], whole(reach[1]) - job.result_bits - 2) < real(1):
