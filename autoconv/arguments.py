@@ -102,6 +102,7 @@ class Layer:
     strategy: str | None
     prepared: bool
     open_ends: bool = False  # the padding is not zeros but nothing
+    insists: bool = True  # on its strategy: one that does not apply is an error
 
     @property
     def channels(self) -> tuple[int, int]:
@@ -141,7 +142,10 @@ class Layer:
     def checked_outputs(self, shape: Shape) -> int:
         """The result's length, if an input of this shape is allowed."""
         self.check_shape(shape)
-        outputs, widths = self.outputs(shape[-1]), self.pad_widths(shape[-1])
+        outputs = self.outputs(shape[-1])
+        if outputs > 0 and shape[-1] > 0:
+            return outputs
+        widths = self.pad_widths(shape[-1])
         if shape[-1] == 0 and (self.transposed or (self.mode != ZEROS and any(widths))):
             raise ValueError(f"input of shape {shape} has no samples")
         if outputs < 1:
@@ -155,12 +159,25 @@ class Layer:
         self, shape: Shape, dtype: np.dtype, channels_last: tuple[bool, bool] = ORDINARY
     ) -> Problem:
         """The problem for an input. If transposed, its `pad_left` is what is cropped."""
+        lengths = *shape[-1:], self.checked_outputs(shape)
+        pad_left = self.pad_widths(shape[-1])[0]
+        return self.problem_of(shape[:-1], lengths, pad_left, dtype, channels_last)
+
+    def problem_of(
+        self,
+        rows: Shape,
+        lengths: Shape,
+        pad_left: int,
+        dtype: np.dtype,
+        channels_last: tuple[bool, bool],
+    ) -> Problem:
+        """`rows` is a checked input's shape without time. `lengths` are its and the output's."""
         dtype = result_dtype(checked_dtype("input", dtype), *self.dtypes)
-        outputs, (c_in, c_out) = self.checked_outputs(shape), self.channels
+        (c_in, c_out), (length, outputs) = self.channels, lengths
         return Problem(
-            *(shape[0] if len(shape) == 3 else 1, self.groups),
-            *(c_in // self.groups, c_out // self.groups, shape[-1], outputs, self.weight_shape[2]),
-            *(self.stride, self.dilation, self.pad_widths(shape[-1])[0], self.mode),
+            *(rows[0] if len(rows) == 2 else 1, self.groups),
+            *(c_in // self.groups, c_out // self.groups, length, outputs, self.weight_shape[2]),
+            *(self.stride, self.dilation, pad_left, self.mode),
             open_ends=int(self.open_ends),
             channels_last_input=int(channels_last[0]),
             channels_last_output=int(channels_last[1]),

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import dispatch
-from .arguments import ORDINARY, Layer, Shape
-from .problem import FLOAT32, FLOAT64, INT64, Problem
+from .arguments import ORDINARY, Layer, Shape, variant
+from .problem import FLOAT32, FLOAT64, INT64, Problem, range_top
 from .reductions import scatter, transposed
 from .reductions.dtypes import working_dtype
 from .runtime.memory import allocator
@@ -18,6 +18,8 @@ from .strategies.base import Plan, Strategy, work_of
 SHORT_INPUT = 256  # samples
 SPANS_OF_A_LONG_INPUT = 8
 SLOWER_THAN_COUNTED = 1.4  # are transforms of short signals, beside `direct`
+
+Run = Callable[[np.ndarray, Any, np.ndarray], None]
 
 
 class Nothing(Plan):
@@ -32,7 +34,7 @@ class Nothing(Plan):
 
 class Call(NamedTuple):
     plan: Plan
-    run: Callable[[np.ndarray, Any, np.ndarray], None]  # the plan's, for the rank of this input
+    run: Run  # the plan's, for the rank of this input
     allocate: Callable[[], np.ndarray]
     shape: Shape
     dtype: np.dtype
@@ -77,15 +79,59 @@ def deciding_problem(layer: Layer, p: Problem) -> Problem:
     return p._replace(batch=max(p.batch, 1), dtype=working_dtype(p.dtype))
 
 
-def check_strategy(layer: Layer, p: Problem) -> None:
+def checked_strategy(layer: Layer, p: Problem) -> Layer:
+    """The layer; without its strategy, if that does not apply and it does not insist."""
     if layer.strategy is None:
-        return
+        return layer
     names = [strategy.name for strategy in dispatch.applicable(deciding_problem(layer, p))]
-    if not any(strategy.name in names for strategy in dispatch.named(layer.strategy)):
-        raise ValueError(
-            f"strategy {layer.strategy!r} does not apply to weight of shape {layer.weight_shape} "
-            f"with stride={layer.stride} in {p.dtype}; these do: {', '.join(names)}"
-        )
+    if any(strategy.name in names for strategy in dispatch.named(layer.strategy)):
+        return layer
+    if not layer.insists:
+        return variant(layer, strategy=None)
+    raise ValueError(
+        f"strategy {layer.strategy!r} does not apply to weight of shape {layer.weight_shape} "
+        f"with stride={layer.stride} in {p.dtype}; these do: {', '.join(names)}"
+    )
+
+
+def planned_lengths(layer: Layer, length: int, outputs: int) -> tuple[int, int]:
+    """The length and outputs that the plan for these is made for."""
+    if length in dispatch.exact_lengths(layer.strategy):
+        return length, outputs
+    return range_top(length, outputs, layer.stride, layer.transposed)
+
+
+def plan_layer(layer: Layer, p: Problem, threads: int, input_is_native: bool) -> Plan:
+    layer = checked_strategy(layer, p)
+    settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
+    planner = partial(dispatch.plan, settings=settings, input_is_native=input_is_native)
+    if p.batch == 0:
+        return Nothing()
+    if layer.transposed:
+        return scattering(layer, p, threads) or transposed.Transposed(p, planner)
+    return planner(p)
+
+
+@dispatch.remembered
+def _for_range(
+    layer: Layer,
+    rows: Shape,
+    lengths: tuple[int, int],
+    pad_left: int,
+    dtype: np.dtype,
+    aligned: bool,
+    threads: int,
+    channels_last: tuple[bool, bool],
+) -> tuple[Plan, Run, Shape, np.dtype]:
+    """What the calls of a range share: the plan, its `run`, and the result's rows and dtype."""
+    p = layer.problem_of(rows, lengths, pad_left, dtype, channels_last)
+    plan = plan_layer(layer, p, threads, aligned and dtype == p.dtype)
+
+    def run_unbatched(x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        plan.run(x[None], packed, y[None])
+
+    run = plan.run if len(rows) == 2 else run_unbatched
+    return plan, run, (*rows[:-1], layer.channels[1]), p.dtype
 
 
 @dispatch.remembered
@@ -98,23 +144,10 @@ def call_for(
     channels_last: tuple[bool, bool] = ORDINARY,
 ) -> Call:
     """`channels_last` is for the input and for the output."""
-    p = layer.problem(shape, dtype, channels_last)
-    result_shape = (*shape[:-2], layer.channels[1], p.outputs)
-    settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
-    check_strategy(layer, p)
-    planner = partial(
-        dispatch.plan, settings=settings, input_is_native=aligned and dtype == p.dtype
+    outputs, length = layer.checked_outputs(shape), shape[-1]
+    lengths, pad_left = planned_lengths(layer, length, outputs), layer.pad_widths(length)[0]
+    plan, run, rows, dtype = _for_range(
+        layer, shape[:-1], lengths, pad_left, dtype, aligned, threads, channels_last
     )
-    plan: Plan
-    if p.batch == 0:
-        plan = Nothing()
-    elif layer.transposed:
-        plan = scattering(layer, p, threads) or transposed.Transposed(p, planner)
-    else:
-        plan = planner(p)
-
-    def run_unbatched(x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        plan.run(x[None], packed, y[None])
-
-    run = plan.run if len(shape) == 3 else run_unbatched
-    return Call(plan, run, allocator(result_shape, p.dtype), result_shape, p.dtype)
+    shape = *rows, outputs
+    return Call(plan, run, allocator(shape, dtype), shape, dtype)

@@ -2,25 +2,27 @@
 
 import json
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Container
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from . import machine
-from .problem import Problem
+from .problem import Problem, ceil_div, range_top
 from .reductions import native_integers
 from .reductions.complex import Complex
 from .reductions.dtypes import Lowered, working_dtype
 from .reductions.integers import Integers
 from .reductions.open_ends import OpenEnds, ends
 from .strategies import STRATEGIES, available_strategies
-from .strategies.base import Plan, Strategy
+from .strategies.base import Plan, Strategy, work_of
 from .table.buckets import Bucket
 from .table.loading import load_predictor
 from .table.prediction import Predictor
 
 RECORD_VARIABLE = "AUTOCONV_RECORD"  # names a file; set by `autoconv tune -- command`
 PLANS_KEPT = 2048
+NEAR_TIE = 1.04  # times that differ by less are within the error of their prediction
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ALL = list(STRATEGIES.values())
@@ -82,18 +84,52 @@ def expected_times(p: Problem, settings: Settings) -> dict[str, float]:
     return predictor().nanoseconds(p, settings.threads, settings.prepared, _for_dtype(p), True)
 
 
+def _near_tie_winner(p: Problem, threads: int, times: dict[str, float], by: Predictor) -> str:
+    """Of the candidates about as fast as the best, the fastest at the next power of four.
+
+    Each packs weights in its own way, so nearby lengths should not take turns among them.
+    """
+    best = min(times, key=times.__getitem__)
+    tied = [STRATEGIES[name] for name in times if times[name] <= NEAR_TIE * times[best]]
+    if len(tied) == 1 or not work_of(STRATEGIES[best], p).packing or by.has_measured(p, threads):
+        return best
+    outputs = 4 ** ceil_div((p.outputs - 1).bit_length(), 2)
+    longer = p._replace(length=p.length + (outputs - p.outputs) * p.stride, outputs=outputs)
+    times = by.nanoseconds(longer, threads, True, tied, True)
+    return min(times, key=times.__getitem__, default=best)
+
+
 def choose(p: Problem, settings: Settings, by: Predictor | None = None) -> Strategy:
     """The fastest candidate: of those asked for, if any of them applies."""
-    threads, prepared, strategy = settings
-    predict, possible = (
-        partial((by or predictor()).nanoseconds, p, threads, prepared),
-        _for_dtype(p),
-    )
+    threads, prepared, strategy = settings.threads, settings.prepared, settings.strategy
+    by, possible = by or predictor(), _for_dtype(p)
+    predict = partial(by.nanoseconds, p, threads, prepared)
     times = predict([s for s in named(strategy) if s in possible], True) if strategy else {}
     if not times:
         allowed = within_thread_limit(threads) if possible is _ALL else possible
         times = predict(allowed, False) or predict(allowed, True)
+    if prepared:
+        return STRATEGIES[_near_tie_winner(p, threads, times, by)]
     return STRATEGIES[min(times, key=times.__getitem__)]
+
+
+@remembered
+def exact_lengths(strategy: str | None) -> Container[int]:
+    """The input lengths that get plans of their own: those that are, or will be, in the table.
+
+    A forced candidate has none, since a table entry for one batch size must not change its bits.
+    """
+    if os.environ.get(RECORD_VARIABLE):
+        return range(sys.maxsize)
+    return () if strategy in STRATEGIES else predictor().measured_lengths
+
+
+def covering(p: Problem, settings: Settings) -> Problem:
+    """The problem whose plan serves `p`."""
+    if p.length in exact_lengths(settings.strategy):
+        return p
+    length, outputs = range_top(p.length, p.outputs, p.stride, False)
+    return p._replace(length=length, outputs=outputs)
 
 
 def _record(p: Problem, threads: int) -> None:
@@ -108,6 +144,7 @@ def _plan_strategy(settings: Settings, p: Problem) -> Plan:
     return choose(p, settings).plan(p, settings.threads)
 
 
+@remembered
 def _plan_floats(settings: Settings, p: Problem) -> Plan:
     if not p.open_ends:
         return _plan_strategy(settings, p)
@@ -117,11 +154,17 @@ def _plan_floats(settings: Settings, p: Problem) -> Plan:
     return OpenEnds(p, _plan_strategy(settings, p), once, settings.threads)
 
 
+@remembered
+def _plan_range(settings: Settings, p: Problem) -> Plan:
+    """For the blocks of a reduction, whose lengths are known only as it runs."""
+    return _plan_floats(settings, covering(p, settings))
+
+
 def plan(p: Problem, settings: Settings, input_is_native: bool = True) -> Plan:
     """`input_is_native` says that the input is aligned and has exactly the problem's dtype."""
     if input_is_native and p.dtype == working_dtype(p.dtype):
         return _plan_floats(settings, p)
-    planner = partial(_plan_floats, settings)
+    planner = partial(_plan_range, settings)
     if p.dtype.kind == "i" and settings.strategy is None and native_integers.is_worthwhile(p):
         return native_integers.NativeIntegers(p, planner, settings.threads)
     lowering = {"c": Complex, "i": Integers}.get(p.dtype.kind, Lowered)

@@ -19,7 +19,7 @@ from .arguments import (
     layouts,
     variant,
 )
-from .calls import check_strategy, deciding_problem
+from .calls import checked_strategy, deciding_problem, planned_lengths
 from .runtime.threads import pool
 from .table.buckets import Bucket
 from .table.prediction import Evidence
@@ -54,7 +54,8 @@ class Explanation:
         first = self.candidates[0]
         if self.seconds[first] > min(self.seconds.values()):
             lines.append(
-                f"Those ahead of {first} lost at the nearest entries, or need more threads."
+                f"Those ahead of {first} lost at the nearest entries, need more threads, "
+                "or nearly tie with it."
             )
         if len(self.candidates) == 1:
             lines.append("No other strategy takes this dtype.")
@@ -79,8 +80,10 @@ def explain_layer(
     threads: int,
     channels_last: tuple[bool, bool] = ORDINARY,
 ) -> Explanation:
-    whole = layer.problem(shape, dtype, channels_last)
-    check_strategy(layer, whole)
+    asked = layer.problem(shape, dtype, channels_last)
+    length, outputs = planned_lengths(layer, asked.length, asked.outputs)
+    whole = asked._replace(length=length, outputs=outputs)
+    checked_strategy(layer, whole)
     p = deciding_problem(layer, whole)
     settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
     choice = dispatch.choose(p, settings).name
@@ -95,7 +98,7 @@ def explain_layer(
         choice,
         names,
         {name: times[name] * 1e-9 for name in (*names, choice)},
-        Bucket.of(p, threads),
+        Bucket.of(deciding_problem(layer, asked), threads),
         layer.prepared,
         dispatch.predictor().evidence(p, threads) if len(names) > 1 else [],
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 ZEROS, REFLECT, REPLICATE, CIRCULAR = range(4)
+RANGE_DIGITS = 4  # binary; so an octave of lengths has eight ranges
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 
 
@@ -28,6 +29,8 @@ class Problem(NamedTuple):
 
     An array counts as channels-last unless its samples lie side by side. A plan takes any input,
     and for a channels-last output any output, but is quickest on the layouts that it was made for.
+
+    A plan also takes shorter arrays, and finds `length` and `outputs` from them as `sized` does.
 
     Kernels read these fields in this order, so all but the last are integers.
     """
@@ -77,6 +80,38 @@ class Problem(NamedTuple):
             channels_last_input=int(abs(x.strides[-1]) > x.itemsize),
             channels_last_output=int(y.strides[-1] != y.itemsize),
         )
+
+    def outputs_in(self, y: np.ndarray) -> int:
+        """How many of the outputs land before the end of `y`."""
+        outputs = -((self.out_first - y.shape[2]) // self.out_step)
+        return outputs if outputs < self.outputs else self.outputs
+
+    def sized(self, x: np.ndarray, y: np.ndarray) -> "Problem":
+        """This problem with the lengths of an input and an output."""
+        return self._replace(length=x.shape[2], outputs=self.outputs_in(y))
+
+
+def top_of(size: int) -> int:
+    """The largest size in the fixed range that this one is in."""
+    spare_digits = size.bit_length() - RANGE_DIGITS
+    return size + -size % (1 << spare_digits) if spare_digits > 0 else size
+
+
+def range_top(length: int, outputs: int, stride: int, transposed: bool) -> tuple[int, int]:
+    """The largest length and outputs of the fixed range that these are in.
+
+    Ranges are measured in strides of the shorter array, so neither grows by more than an eighth.
+    """
+    if transposed:
+        steps = min(length, outputs // stride)
+    elif length < stride:
+        return length, outputs
+    else:
+        steps = min(outputs, -(-length // stride))
+    more = top_of(steps) - steps
+    if transposed:
+        return length + more, outputs + more * stride
+    return length + -length % stride + more * stride, outputs + more
 
 
 class Split(NamedTuple):

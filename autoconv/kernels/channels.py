@@ -28,6 +28,8 @@ def add_taps(w: Pointer, x: Pointer, y: Pointer, size: list[Int], steps: list[In
 def task(p: Problem, job: ChannelsJob, a: Operands, x: Reals, index: int, previous: int) -> None:
     index, start = divmod(index, ceil_div(p.outputs, job.width))
     item, group = divmod(index, ceil_div(p.groups, job.groups))
+    if item >= p.batch:
+        return
     start, group, row = start * job.width, group * job.groups, job.row_step
     width, groups = lesser(job.width, p.outputs - start), lesser(job.groups, p.groups - group)
     w, y, bias_step = x + job.weights_at, x + job.results_at, step(a.bias, 0)

@@ -164,6 +164,8 @@ def task(p: Problem, job: CopyJob, a: Operands, scratch: Reals, index: int, prev
     for axis in range(5):
         sizes[axis] = x.shape[axis]
     sizes[job.axis] = lesser(job.length, sizes[job.axis] - first)
+    if sizes[job.axis] <= 0:
+        return
     to, source = y.data + first * step(y, job.axis), x.data + first * step(x, job.axis)
     for i in range(sizes[0]):
         for j in range(sizes[1]):

@@ -116,6 +116,8 @@ def task(
     block, first_row = divmod(index, ceil_div(p.c_out, job.rows))
     signal, start = divmod(block, ceil_div(p.outputs, job.width))
     item, group = divmod(signal, p.groups)
+    if item >= p.batch:
+        return 0
     first_row, start = first_row * job.rows, start * job.width
     count, terms = lesser(job.width, p.outputs - start), p.c_in * p.taps
     floats, sums = scratch + job.floats_at, scratch + job.sums_at

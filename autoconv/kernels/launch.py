@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from ..problem import Problem
-from .language import address_of, as_ints, greater, inline, invoke, kernel, lesser, recast
+from .language import address_of, as_ints, ceil_div, greater, inline, invoke, kernel, lesser, recast
 from .layouts import (
     ASLEEP,
     BUSY,
@@ -22,6 +22,7 @@ from .layouts import (
     OPENMP_THREADS,
     OPERANDS,
     POOL,
+    PROBLEM_ROOM,
     RANK,
     RESULT,
     SLOT,
@@ -39,7 +40,13 @@ from .vectors import I8, I32, I64, Int, Pointer, call, target
 
 BYTES_CONTENT = bytes.__basicsize__ - 1
 PROBLEM_AT = 8 * len(Launch._fields)
-JOB_AT = PROBLEM_AT + 8 * (len(Problem._fields) - 1)
+PROBLEM_WORDS = len(Problem._fields) - 1
+JOB_AT = PROBLEM_AT + 8 * PROBLEM_WORDS
+LENGTH, OUTPUTS, OUT_FIRST, OUT_STEP = map(
+    Problem._fields.index, ("length", "outputs", "out_first", "out_step")
+)
+SIGNAL_RANK = 3
+INT_MASK = 2**32 - 1  # NumPy's `ndim` is a C int, and the rest of its word is padding
 SPINS_BEFORE_SLEEP = 8192  # about 0.3 ms
 SPINS_BETWEEN_YIELDS = 64
 DEFAULT_FLOAT_MODE = 0x1F80
@@ -117,22 +124,31 @@ def as_launch(address: Int) -> Launch:
 
 
 @kernel
+def size_problem(planned: Ints, a: Operands, sized: Ints) -> None:
+    """`Problem.sized`, if the first two arrays have the rank of signals. Otherwise a plain copy."""
+    for word in range(PROBLEM_WORDS):
+        sized[word] = planned[word]
+    if a.x.ndim & INT_MASK == SIGNAL_RANK and a.y.ndim & INT_MASK == SIGNAL_RANK:
+        outputs = ceil_div(a.y.shape[2] - planned[OUT_FIRST], planned[OUT_STEP])
+        sized[LENGTH], sized[OUTPUTS] = a.x.shape[2], lesser(outputs, planned[OUTPUTS])
+
+
+@kernel
 def enter(description: int, operands: Operands, count: int) -> int:
     """A METH_FASTCALL method of the bytes object that holds a Launch."""
     launch = as_launch(description + BYTES_CONTENT)
     state = release_gil() if launch.release_gil else 0
     mode = swap_float_mode(DEFAULT_FLOAT_MODE)
-    result = 0
+    result, at = 0, address_of(launch)
+    scratch = address_of(operands.workspace.data) + launch.scratch_start
+    problem = scratch - PROBLEM_ROOM
+    size_problem(as_ints(at + PROBLEM_AT), operands, as_ints(problem))
     if launch.threads > 1:
         result = invoke(launch.runner, launch, operands)
     else:
-        at = address_of(launch)
-        scratch = address_of(operands.workspace.data) + launch.scratch_start
         previous = -1
         for index in range(launch.first, launch.stop):
-            done = invoke(
-                launch.task, at + PROBLEM_AT, at + JOB_AT, operands, scratch, index, previous
-            )
+            done = invoke(launch.task, problem, at + JOB_AT, operands, scratch, index, previous)
             result, previous = greater(result, done), index
     swap_float_mode(mode)
     if state:
@@ -145,6 +161,7 @@ def work(team: Ints, rank: int) -> None:
     """Claim and run tasks until none are left."""
     at = team[LAUNCH]
     launch, operands = as_launch(at), team[OPERANDS]
+    problem = address_of(team) + launch.scratch_start - PROBLEM_ROOM
     scratch = address_of(team) + launch.scratch_start + rank * launch.scratch_bytes
     mode = swap_float_mode(DEFAULT_FLOAT_MODE)
     result, previous = 0, -1
@@ -153,9 +170,7 @@ def work(team: Ints, rank: int) -> None:
         while peek(share) < share[1]:
             index = fetch_add(share, 1)
             if index < share[1]:
-                done = invoke(
-                    launch.task, at + PROBLEM_AT, at + JOB_AT, operands, scratch, index, previous
-                )
+                done = invoke(launch.task, problem, at + JOB_AT, operands, scratch, index, previous)
                 result, previous = greater(result, done), index
     swap_float_mode(mode)
     if result:

@@ -101,6 +101,8 @@ class Launch(NamedTuple):
 
 
 # A workspace opens with words that describe the team, then has a task counter for each thread.
+# Then comes the Problem with the lengths of the arrays at hand, and then scratch memory.
+PROBLEM_ROOM = 256  # bytes
 POOL, OPENMP, OPENMP_THREADS, LAUNCH, OPERANDS, JOINED, RESULT = range(7)
 SLOT = 16  # words between things that different threads write
 
@@ -198,7 +200,7 @@ class TiledJob(NamedTuple):
     line_step: int
     plane: int  # the lines of one channel and phase
     width: int  # lanes, rounded up to whole vectors
-    offsets: Ints  # of the terms in `u`, for each number of vectors that a block may have
+    offsets_at: int  # a word for each term: its place in `u`
     peaks_at: int
     covered_at: int  # a plane for each trait
     taken_at: int  # TAKEN words for each line

@@ -2,7 +2,7 @@
 
 `x` holds products as (item, group, channel, sample, tap), with contiguous taps. `y` is
 (item, group, channel, output), and `w` the bias, as (group, channel).
-`p.pad_left` is what is cropped.
+`p.pad_left` is what is cropped, and the outputs are as many as `y` has.
 """
 
 from ..problem import Problem
@@ -39,19 +39,20 @@ def task(
     first, row = divmod(index, ceil_div(p.c_out, job.rows))
     first, row = first * job.signals, row * job.rows
     rows, time = (lesser(job.rows, p.c_out - row), step(a.y, 2), step(a.x, 2)), step(a.y, 3)
+    outputs = a.y.shape[3]
     for signal in range(first, lesser(first + job.signals, p.batch * p.groups)):
         item, group = divmod(signal, p.groups)
         x = a.x.data + item * step(a.x, 0) + group * step(a.x, 1) + row * step(a.x, 2)
         y = a.y.data + item * step(a.y, 0) + group * step(a.y, 1) + row * step(a.y, 2)
         if not job.accumulate:
             bias = a.w.data + group * step(a.w, 0) + row * step(a.w, 1)
-            copy_matrix(y, bias, (rows[0], rows[1], step(a.w, 1)), (p.outputs, time, 0))
+            copy_matrix(y, bias, (rows[0], rows[1], step(a.w, 1)), (outputs, time, 0))
         for sample in range(p.length):
             origin = sample * p.stride - p.pad_left
             start, stop = 0, p.taps
-            if origin < 0 or origin + (p.taps - 1) * p.dilation >= p.outputs:
+            if origin < 0 or origin + (p.taps - 1) * p.dilation >= outputs:
                 start = greater(ceil_div(-origin, p.dilation), 0)
-                stop = lesser(ceil_div(p.outputs - origin, p.dilation), p.taps)
+                stop = lesser(ceil_div(outputs - origin, p.dilation), p.taps)
             if stop > start:
                 to, source = y + (origin + start * p.dilation) * time, x + sample * step(a.x, 3)
                 add_rows(to, source + start, rows, stop - start, p.dilation * time)

@@ -189,6 +189,8 @@ def task(p: Problem, job: FftJob, a: Operands, lines: Reals, index: int, previou
     all_blocks = p.batch * job.blocks * residues
     index, row = divmod(index, ceil_div(p.c_out, job.rows))
     group, first_block = divmod(index, ceil_div(all_blocks, job.together))
+    if group >= p.groups:
+        return 0
     row, first_block = row * job.rows, first_block * job.together
     channel, rows = group * p.c_out + row, lesser(job.rows, p.c_out - row)
     spectra, sums = lines + job.spectra_at, lines + job.sums_at

@@ -213,6 +213,8 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
     rest, residue = divmod(block, ceil_div(all_residues, job.residues))
     rest, tile = divmod(rest, ceil_div(all_tiles, job.tiles))
     group, item = divmod(rest, ceil_div(p.batch, job.items))
+    if group >= p.groups:
+        return 0
     item, tile, residue, row = (
         item * job.items,
         tile * job.tiles,
@@ -224,13 +226,16 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
     firsts, counts = (item, tile, residue), (items, tiles, residues)
     width = ceil_div(items * tiles * residues, lanes()) * lanes()
 
+    terms, offsets = job.pieces * split.phases * p.c_in, as_ints(scratch + job.offsets_at)
     marked = 0
     if previous // row_blocks != block:  # else this thread still holds the transformed block
         find_tiles(job, scratch, counts)
+        for term in range(terms):
+            offsets[term] = term * width
         marked = transform_input(p, job, a, scratch, group, firsts, counts)
         marked |= screen(p, job, a, scratch, group, firsts, counts)
 
-    terms, z = job.pieces * split.phases * p.c_in, scratch + job.z_at
+    z = scratch + job.z_at
     for product in range(job.products):
         multiply(
             (job.band, job.last_band, job.sum_block),
@@ -239,7 +244,7 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
             terms,
             step(a.w, 0),
             scratch + job.u_at + product * job.u_step,
-            job.offsets + (width // lanes() - 1) * terms,
+            offsets,
             z + product * job.z_step,
             width,
             zero(),

@@ -37,7 +37,7 @@ class Lowered(Plan):
         return Weights(weight, bias)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        p = self.problem
+        p = self.problem.sized(x, y)
         plain = p._replace(interleave=1, out_first=0, out_step=1, out_shift=0, dtype=self.working)
         elements = p.groups * (p.c_in * p.stride + p.c_out)
         least = ceil_div(2 * p.taps, p.stride)  # each block converts a kernel's length again

@@ -47,7 +47,7 @@ class OpenEnds(Plan):
 
     def __init__(self, p: Problem, inner: Plan, planner: Planner, threads: int) -> None:
         self.problem, self.inner, self.planner, self.threads = p, inner, planner, threads
-        self.packing = "open", inner.packing
+        self.packing, self.packed_bytes = ("open", inner.packing), inner.packed_bytes
         self.one_row = p.groups * p.c_out == p.out_step == 1
         self.two_long_lines = p.groups * p.c_in * p.c_out == 1 and p.taps >= LONG
 
@@ -59,7 +59,7 @@ class OpenEnds(Plan):
         if self.two_long_lines and len(packed.spoilt_groups(1)):  # partitions need no mending
             w = native(packed.weight, p.dtype)
             for item in range(p.batch):
-                place = item, 0, range(p.outputs)
+                place = item, 0, range(p.outputs_in(y))
                 solve_outputs(p, x, w, packed.bias, y, place, self.threads, padded=False)
             return
         self.inner.run(x, packed.inner, y)
@@ -72,7 +72,7 @@ class OpenEnds(Plan):
 
     @np.errstate(all="ignore")
     def _mend(self, x: np.ndarray, packed: _Packed, y: np.ndarray) -> None:
-        p, w, bias = self.problem, native(packed.weight, y.dtype), packed.bias
+        p, w, bias = self.problem.sized(x, y), native(packed.weight, y.dtype), packed.bias
         spoilt = packed.spoilt_groups(p.groups)
         inputs, rows = ((spoilt[:, None] * n + np.arange(n)).ravel() for n in (p.c_in, p.c_out))
         plain = p._replace(groups=len(spoilt), interleave=1, out_first=0, out_step=1, out_shift=0)

@@ -20,6 +20,7 @@ from ..strategies.blockwise import BLOCK_ELEMENTS
 from . import Planner, overlap_add
 
 SAMPLES_SHARING_WEIGHTS = 256  # in one block, which repay fetching them
+STEPS_KEPT = 64  # each length has its own last block
 CYCLES_A_BLOCK = 18_000  # in Python
 CYCLES_TO_TURN = 0.5  # one number of the array that serves as kernels
 
@@ -97,8 +98,8 @@ class Scatter(PlainPlan):
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p, (weight, bias), (items, channels, _) = self.problem, packed, self.block
-        x = x.reshape(p.batch, p.groups, p.c_in, p.length)
-        y = y.reshape(p.batch, p.groups, p.c_out, p.outputs)
+        x = x.reshape(p.batch, p.groups, p.c_in, -1)
+        y = y.reshape(p.batch, p.groups, p.c_out, -1)
         for item, channel in product(range(0, p.batch, items), range(0, p.c_out, channels)):
             these, those = slice(item, item + items), slice(channel, channel + channels)
             self._fill(y[these, :, those], x[these], weight[:, :, those], bias[:, those])
@@ -117,6 +118,8 @@ class Scatter(PlainPlan):
     def _plan_block(self, block: Block, start: int) -> tuple[Plan, overlap_add.Adder]:
         part = _part(self.problem, block, start)
         add = overlap_add.adder(self.addition(part), self.sum_dtype, start > 0, self.threads)
+        if len(self._steps) >= STEPS_KEPT:
+            self._steps.clear()
         steps = self._steps[block, start] = self.planner(self.pointwise(part)), add
         return steps
 

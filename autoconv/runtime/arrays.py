@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import machine
 from ..kernels.layouts import ConvertJob, CopyJob
-from ..problem import FLOAT32, FLOAT64, INT64, Problem, ceil_div
+from ..problem import FLOAT32, FLOAT64, INT64, Problem, ceil_div, top_of
 from .launcher import launcher
 from .memory import allocator
 from .threads import caller
@@ -42,6 +42,18 @@ def _launcher(
 
 
 @lru_cache(256)
+def _copy_launcher(
+    size: int, axis: int, count: int, dtype: np.dtype, threads: int
+) -> Callable[..., int]:
+    """For up to `size` elements, divided along an `axis` of up to `count`."""
+    # Longer slices read longer runs, as long as each thread still gets several.
+    wanted = min(8, count // (4 * threads * SLICE))
+    length = SLICE * max(wanted, ceil_div(WORTH_A_KERNEL * count, size * SLICE))
+    job, tasks = CopyJob(axis, length), ceil_div(count, length)
+    return _launcher("copy.task", dtype, job, tasks, 1.5 * size, threads)
+
+
+@lru_cache(256)
 def _copier(
     shape: tuple[int, ...],
     strides: tuple[tuple[int, ...], tuple[int, ...]],
@@ -53,12 +65,8 @@ def _copier(
     innermost, nearest = (min(long, key=lambda axis: abs(side[axis])) for side in strides)
     order = sorted(range(5), key=lambda axis: (axis == innermost, axis == nearest, axis in long))
     divided = next((axis for axis in long if shape[axis] >= SLICE), long[0])
-    size = math.prod(shape)
-    # Longer slices read longer runs, as long as each thread still gets several.
-    wanted = min(8, shape[divided] // (4 * threads * SLICE))
-    length = SLICE * max(wanted, ceil_div(WORTH_A_KERNEL * shape[divided], size * SLICE))
-    job, tasks = CopyJob(order.index(divided), length), ceil_div(shape[divided], length)
-    return order, _launcher("copy.task", dtype, job, tasks, 1.5 * size, threads)
+    size, count = top_of(math.prod(shape)), top_of(shape[divided])
+    return order, _copy_launcher(size, order.index(divided), count, dtype, threads)
 
 
 @lru_cache(256)
@@ -93,7 +101,8 @@ def copy(to: np.ndarray, source: np.ndarray) -> None:
         rows = to.ndim == 3 and to.shape[2] >= SHORTEST_ROW
         rows = rows and (to.strides[2], source.strides[2]) == (to.itemsize, source.itemsize)
         if rows and _has_conversion(source.dtype, to.dtype):
-            _converter(to.shape, source.dtype, to.dtype, caller.threads())(source, to)
+            shape = *to.shape[:2], top_of(to.shape[2])
+            _converter(shape, source.dtype, to.dtype, caller.threads())(source, to)
             return
     to[...] = np.rint(source) if to.dtype.kind == "i" and source.dtype.kind == "f" else source
 

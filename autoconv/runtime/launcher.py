@@ -68,13 +68,17 @@ def launcher(
     """A function that runs `tasks` of the kernel `task` on the arrays of `layouts.Operands`.
 
     `cycles` is about how long they take in all, and `scratch` the elements that each thread needs.
+
+    If the first two arrays have three axes, the tasks get `problem.sized(x, y)`. Their number stays
+    the same, so one whose index is past the end of a shorter problem must return at once.
     """
     itemsize = problem.dtype.itemsize
     threads = min(useful_threads(cycles, threads), tasks)
     runner = linker.address("launch.run_together", 4) if threads > 1 else 0
     address = linker.address(task, itemsize, *variant)
     # Prefetchers run to the end of a page, so threads must not share one.
-    start, each = 8 * layouts.SLOT * (1 + threads), round_up(scratch * itemsize + 64, 4096)
+    each = round_up(scratch * itemsize + 64, 4096)
+    start = 8 * layouts.SLOT * (1 + threads) + layouts.PROBLEM_ROOM
     words = (start + threads * each) // 8
     kept: list[np.ndarray] = []
     description = [*problem[:-1], *_words(job, kept)]

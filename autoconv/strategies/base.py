@@ -1,11 +1,14 @@
 """What every strategy is, and what every plan is."""
 
 import sys
+import weakref
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import lru_cache
 from math import isqrt
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,6 +20,8 @@ LAST_LEVEL_CACHE = 16 << 20  # bytes that a call can count on, about
 LARGEST_PACKING = 1 << 30  # bytes of transformed weights
 MOST_TERMS = 1 << 24  # two levels of sums hold the accuracy rules up to here
 LARGEST_SCRATCH = 1 << 27  # bytes a thread
+OLDER_FORMS = 1 << 26  # bytes, over all layers, of packed forms that are not a layer's newest
+MOST_OLDER_FORMS = 1024
 _NO_BIAS = {dtype: np.broadcast_to(np.zeros(1, dtype), 2**31) for dtype in (FLOAT32, FLOAT64)}
 
 
@@ -44,10 +49,15 @@ class Work(NamedTuple):
 
 
 class Plan(ABC):
-    """A way to solve one Problem. It keeps no arrays of the caller's, and threads may share it."""
+    """A way to solve a Problem, and every shorter one that `Problem.sized` makes of it.
+
+    It keeps no arrays of the caller's, and threads may share it.
+    """
 
     #: Plans for the same weights whose `packing` is equal can use each other's packed form.
     packing: Hashable = None
+    #: About the size of a packed form, if it is more than the weights as they are.
+    packed_bytes = 0
 
     @abstractmethod
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
@@ -95,25 +105,44 @@ def work_of(strategy: Strategy, p: Problem) -> Work:
 
 
 class Weights:
-    """Weights with their packed forms, each made when a plan first needs it."""
+    """Weights with their packed forms, each made when a plan first needs it.
 
-    KEPT = 4
+    The newest large form is always kept. Older ones share `OLDER_FORMS` with all other layers'.
+    """
+
+    _older: ClassVar[deque[tuple["weakref.ref[Weights]", Hashable, int]]] = deque()
+    _newest: tuple[Hashable, int] | None = None
 
     def __init__(self, weight: np.ndarray, bias: np.ndarray | None) -> None:
         self.weight, self.bias = weight, bias
         self._packed: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_packed": {}}  # they rely on alignment, and on views staying views
+        # Packed forms rely on alignment, and on views staying views.
+        return vars(self) | {"_packed": {}, "_newest": None}
 
     def packed_for(self, plan: Plan) -> Any:
         packed = self._packed.get(plan.packing)
         if packed is None:
-            packed = plan.pack(self.weight, self.bias)
-            # Replaced whole, so that other threads never see it change.
-            kept = list(self._packed.items())[1 - self.KEPT :]
-            self._packed = dict([*kept, (plan.packing, packed)])
+            if plan.packed_bytes:
+                older, self._newest = self._newest, (plan.packing, plan.packed_bytes)
+                if older and older != self._newest:
+                    self._retire(*older)
+            packed = self._packed[plan.packing] = plan.pack(self.weight, self.bias)
         return packed
+
+    def _retire(self, packing: Hashable, size: int) -> None:
+        """Count a form among the older ones, and drop the oldest of those that no longer fit."""
+        older = self._older
+        if size > OLDER_FORMS:
+            self._packed.pop(packing, None)
+            return
+        older.append((weakref.ref(self), packing, max(size, OLDER_FORMS // MOST_OLDER_FORMS)))
+        with suppress(IndexError):  # another thread may be dropping them too
+            while sum(size for _, _, size in list(older)) > OLDER_FORMS:
+                owner, packing, _ = older.popleft()
+                if weights := owner():
+                    weights._packed.pop(packing, None)
 
 
 def plain_bias(bias: np.ndarray | None, dtype: np.dtype) -> np.ndarray:

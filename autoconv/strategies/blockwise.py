@@ -104,7 +104,7 @@ class BlockwisePlan(Plan):
         ), bias
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        p, (weight, bias) = self.problem, packed
+        p, (weight, bias) = self.problem.sized(x, y), packed
         with np.errstate(all="ignore"):
             for items, start, count in blocks(p, self.strategy.elements_an_output(p)):
                 window = window_of(p, x[items], start, count).astype(p.dtype, copy=False)

@@ -47,21 +47,23 @@ class Transformed(NamedTuple):
     finite: bool = False  # all weights are known to be
 
 
-def mark_open_ends(p: Problem, surveyed: np.ndarray, marks: np.ndarray) -> bool:
+def mark_open_ends(
+    p: Problem, length: int, outputs: int, surveyed: np.ndarray, marks: np.ndarray
+) -> bool:
     """Mark the outputs that read only a part of the weights unlike the whole, if there are any."""
     first_taps, last_taps, inner_taps = map(int, surveyed[FIRST_TAPS : INNER_TAPS + 1].tolist())
-    left, right = 0, p.outputs
+    left, right = 0, outputs
     if last_taps:
         left = ceil_div(p.pad_left - (p.taps - last_taps - 1) * p.dilation, p.stride)
     if first_taps:
-        right = ceil_div(p.length + p.pad_left - first_taps * p.dilation, p.stride)
-    if p.length < p.span and p.length // p.dilation <= inner_taps:
-        left = p.outputs
+        right = ceil_div(length + p.pad_left - first_taps * p.dilation, p.stride)
+    if length < p.span and length // p.dilation <= inner_taps:
+        left = outputs
     if left > 0:
         marks[..., : ceil_div(left, CELL)] = 1
-    if right < p.outputs:
+    if right < outputs:
         marks[..., max(right, 0) // CELL :] = 1
-    return left > 0 or right < p.outputs
+    return left > 0 or right < outputs
 
 
 class GuardedPlan(Plan):
@@ -69,7 +71,6 @@ class GuardedPlan(Plan):
 
     def __init__(self, p: Problem, threads: int, launch: Callable[..., int]) -> None:
         self.problem, self.threads, self.launch = p, threads, launch
-        self.marks_shape = p.batch, p.groups, ceil_div(p.outputs, CELL)
 
     @cached_property
     def repair(self) -> Repair:
@@ -93,12 +94,14 @@ class GuardedPlan(Plan):
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         plain, (weight, bias, operands, refused, finite), surveyed = packed
-        marks = np.zeros(self.marks_shape, np.uint8)
+        p = self.problem
+        outputs = p.outputs_in(y)
+        marks = np.zeros((p.batch, p.groups, -(-outputs // CELL)), np.uint8)
         marked = 0
         if refused is None or not refused.all():
             marked = self.launch(x, y, weight, bias, marks, surveyed, *operands)
-        if self.problem.open_ends:
-            marked |= mark_open_ends(self.problem, surveyed, marks)
+        if p.open_ends:
+            marked |= mark_open_ends(p, x.shape[2], outputs, surveyed, marks)
         if refused is not None:
             marks[:, refused], marked = 1, marked or refused.any()
         if marked:

@@ -96,7 +96,7 @@ class PartitionedPlan(Plan):
         return native(weight, self.problem.dtype), bias
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        p, (weight, bias) = self.problem, packed
+        p, (weight, bias) = self.problem.sized(x, y), packed
         for item, group in product(range(p.batch), range(p.groups)):
             solve_outputs(p, x, weight, bias, y, (item, group, range(p.outputs)), self.threads)
 

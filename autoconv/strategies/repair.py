@@ -37,13 +37,13 @@ class Repair:
         one_cell = marked_cycles(np.ones(1, np.uint8), p.c_out, p.dtype.itemsize)
         return self._partition_cycles(1) / (p.terms * one_cell)
 
-    def _long_runs(self, marks: np.ndarray) -> list[tuple[int, int, range]]:
+    def _long_runs(self, marks: np.ndarray, y: np.ndarray) -> list[tuple[int, int, range]]:
         """The places that are cheaper in partitions. Their marks are taken away."""
         p, itemsize, places = self.problem, self.problem.dtype.itemsize, []
         for item, group in np.argwhere(marks.sum(axis=2) > self._few_cells).tolist():
             line = marks[item, group]
             for first, stop in clusters(line, p.span // p.stride):
-                outputs = range(first * CELL, min(stop * CELL, p.outputs))
+                outputs = range(first * CELL, min(stop * CELL, p.outputs_in(y)))
                 direct = p.terms * marked_cycles(line[first:stop], p.c_out, itemsize)
                 if direct > self._partition_cycles(len(outputs)):
                     places.append((item, group, outputs))
@@ -61,7 +61,7 @@ class Repair:
     ) -> None:
         """`finite` says that all weights are known to be."""
         p = self.problem
-        places = self._long_runs(marks) if np.count_nonzero(marks) > self._few_cells else []
+        places = self._long_runs(marks, y) if np.count_nonzero(marks) > self._few_cells else []
         for place in places:
             solve_outputs(p, x, weight, bias, y, place, self.threads)
         if not places or marks.any():

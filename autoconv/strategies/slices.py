@@ -81,7 +81,9 @@ class Sliceable(Strategy):
 
     def plan(self, p: Problem, threads: int) -> Plan:
         part = self.slice_of(p)
-        return self.whole_plan(p, threads) if part is p else Sliced(self, p, part, threads)
+        plan = self.whole_plan(p, threads) if part is p else Sliced(self, p, part, threads)
+        plan.packed_bytes = self.footprint(p)[0]
+        return plan
 
 
 def _kept_bytes(p: Problem) -> int:
@@ -156,9 +158,11 @@ class Sliced(Plan):
                 kept[where, plan.packing] = own
         plan.run(x[:, _within(groups, c_in, p.c_in)], own, y)
 
-    def _added_up(self, groups: range, c_out: range, x: np.ndarray, packed: Any) -> Iterator[Any]:
+    def _added_up(
+        self, p: Problem, groups: range, c_out: range, x: np.ndarray, packed: Any
+    ) -> Iterator[Any]:
         """The first output and the results of each stretch."""
-        p, part = self.problem, self.part
+        part = self.part
         plain = p._replace(interleave=1, out_first=0, out_step=1, out_shift=0)
         for outputs in _ranges(p, part, "outputs"):
             pad_left = p.pad_left - outputs.start * p.stride
@@ -177,7 +181,7 @@ class Sliced(Plan):
             rows = _within(groups, c_out, p.c_out)
             to = y[:, rows.start // p.interleave : ceil_div(rows.stop, p.interleave)]
             if self.adds_up:
-                for start, results in self._added_up(groups, c_out, x, packed):
+                for start, results in self._added_up(p.sized(x, y), groups, c_out, x, packed):
                     store(p, to, start, results)
             else:
                 self._solve(p, (groups, c_out, range(p.c_in), range(p.taps)), x, packed, to)

@@ -40,11 +40,6 @@ def _weight_matrix(strategy: "Tiles", taps: int, dtype: np.dtype) -> np.ndarray:
     return np.ascontiguousarray(algorithm.weight_matrix(taps), dtype)
 
 
-@lru_cache(64)
-def _term_offsets(terms: int, lanes: int, width: int) -> np.ndarray:
-    return np.arange(lanes, width + 1, lanes)[:, None] * np.arange(terms)
-
-
 class Tiles(Transform):
     """A subclass names the algorithm and says what it costs."""
 
@@ -183,7 +178,7 @@ class TiledPlan(GuardedPlan):
             line_step=line_step,
             plane=plane,
             width=width,
-            offsets=_term_offsets(terms, lanes, width),
+            offsets_at=scratch.take_words(terms),
             peaks_at=scratch.take(plane),
             covered_at=scratch.take(2 * plane),
             taken_at=scratch.take_words(TAKEN * items * residues),

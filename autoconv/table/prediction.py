@@ -120,6 +120,7 @@ class Predictor:
         self.exact = dict(
             zip(map(tuple, self.buckets[local].tolist()), local.tolist(), strict=True)
         )
+        self.measured_lengths = {Bucket(*numbers).length for numbers in self.exact}
         self._outlook = lru_cache(4096)(self._look_around)
 
     def _nearest(self, bucket: Bucket) -> tuple[np.ndarray, np.ndarray]:
@@ -136,9 +137,13 @@ class Predictor:
         nearest, weights = self._nearest(bucket)
         return weights.dot(self.facts[mode].take(nearest, axis=0)).tolist()
 
+    def has_measured(self, p: Problem, threads: int) -> bool:
+        """Whether this very problem was timed on this machine."""
+        return Bucket.of(p, threads).numbers() in self.exact
+
     def evidence(self, p: Problem, threads: int) -> list[Evidence]:
         bucket = Bucket.of(p, threads)
-        if bucket.numbers() in self.exact:
+        if self.has_measured(p, threads):
             return [Evidence(bucket, True, 1.0)]
         nearest, weights = self._nearest(bucket.rounded())
         return [

@@ -1,15 +1,13 @@
 """One convolution of tensors, computed at once and unseen by autograd."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arguments import Layer, Shape, layouts, variant
-from ..calls import call_for, check_strategy
-from ..dispatch import PLANS_KEPT
+from ..arguments import Layer, layouts, variant
+from ..calls import call_for
 from ..strategies.base import PlainPlan
 from .arrays import readable, writable
 from .snapshot import Snapshot
@@ -17,17 +15,6 @@ from .snapshot import Snapshot
 # PyTorch's allocator gives storage that can be resized, but from about this many bytes it also
 # gives fresh pages each time, and zeroing those takes longer than many layers.
 OUR_MEMORY_FROM = 1 << 24
-
-
-@lru_cache(PLANS_KEPT)
-def _forced_if_possible(layer: Layer, shape: Shape, dtype: np.dtype) -> Layer:
-    """A model's strategy is for all of its layers, so one that it does not fit chooses freely."""
-    problem = layer.problem(shape, dtype)
-    try:
-        check_strategy(layer, problem)
-    except ValueError:
-        return variant(layer, strategy=None)
-    return layer
 
 
 def compute(
@@ -39,7 +26,8 @@ def compute(
     snapshot: Snapshot | None = None,
 ) -> Tensor:
     x = readable("input", input)
-    planned = layer if layer.strategy is None else _forced_if_possible(layer, x.shape, x.dtype)
+    # A model's strategy is for all of its layers, so one that it does not fit chooses freely.
+    planned = layer if layer.strategy is None else variant(layer, insists=False)
     call = call_for(planned, x.shape, x.dtype, x.flags.aligned, threads, layouts(x, None))
     if 0 < math.prod(call.shape) * x.itemsize < OUR_MEMORY_FROM:
         result = input.new_empty(size=call.shape)  # by keyword, it is parsed more quickly
