@@ -1,8 +1,9 @@
-"""A layer applied to one shape of input: its plan, and its result's shape and memory."""
+"""A layer applied to one shape of input. Every interface looks up a `Call`, and computes it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -32,12 +33,34 @@ class Nothing(Plan):
         return
 
 
-class Call(NamedTuple):
+class Packings(Protocol):
+    """Keeps packed forms of weights from call to call, as `Weights` does."""
+
+    def packed_for(self, plan: Plan) -> Any: ...
+
+
+@dataclass(slots=True)
+class Call:
     plan: Plan
     run: Run  # the plan's, for the rank of this input
     allocate: Callable[[], np.ndarray]
     shape: Shape
     dtype: np.dtype
+
+    def compute(
+        self,
+        x: np.ndarray,
+        weight: np.ndarray,
+        bias: np.ndarray | None,
+        kept: Packings | None = None,
+        y: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """The result, in `y` if that is given. Without `kept`, the weights are packed anew."""
+        if y is None:
+            y = self.allocate()
+        plan = self.plan
+        self.run(x, plan.pack(weight, bias) if kept is None else kept.packed_for(plan), y)
+        return y
 
 
 def _counted_cycles(strategy: Strategy, p: Problem, prepared: bool) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .arguments import as_array
-from .calls import Call
+from .calls import Call, Packings
 from .problem import INT64
 from .reductions.integers import may_overflow
 from .runtime.overlap import may_change, overlaps_itself
@@ -29,15 +29,18 @@ def _check_out(out: Any, call: Call) -> np.ndarray:
 
 
 def run_into(
-    out: Any, call: Call, x: np.ndarray, packed: Any, weight: np.ndarray, bias: np.ndarray | None
+    out: Any,
+    call: Call,
+    x: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
+    kept: Packings | None,
 ) -> np.ndarray:
     """Run a call with `out=`, through a temporary array where writing at once is not safe."""
     y = _check_out(out, call)
     may_fail = call.dtype == INT64 and may_overflow(x, weight, bias)
     if may_fail or y.dtype != call.dtype or not y.flags.aligned or may_change(y, x, weight, bias):
-        result = call.allocate()
-        call.run(x, packed, result)
-        y[...] = result
+        y[...] = call.compute(x, weight, bias, kept)
     else:
-        call.run(x, packed, y)
+        call.compute(x, weight, bias, kept, y)
     return out

@@ -16,26 +16,30 @@ from .arguments import (
     describe_transposed,
     layouts,
 )
-from .calls import call_for
+from .calls import Packings, call_for
 from .destination import run_into
 from .runtime.subnormals import flushing, unflushed
 from .runtime.threads import pool
 
 
 def apply(
-    layer: Layer, input: Any, weight: np.ndarray, bias: np.ndarray | None, out: Any
+    layer: Layer,
+    input: Any,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
+    out: Any,
+    kept: Packings | None = None,
 ) -> np.ndarray:
+    """A layer on a user's `input` and `out`, neither of which is checked yet."""
     if flushing():
-        return unflushed(apply, layer, input, weight, bias, out)
+        return unflushed(apply, layer, input, weight, bias, out, kept)
     x = input if type(input) is np.ndarray else as_array("input", input)
     flags = x.flags
     turned = ORDINARY if out is None and flags.c_contiguous else layouts(x, out)
     call = call_for(layer, x.shape, x.dtype, flags.aligned, pool.threads, turned)
-    if out is not None:
-        return run_into(out, call, x, call.plan.pack(weight, bias), weight, bias)
-    y = call.allocate()
-    call.run(x, call.plan.pack(weight, bias), y)
-    return y
+    if out is None:
+        return call.compute(x, weight, bias, kept)
+    return run_into(out, call, x, weight, bias, kept)
 
 
 def conv1d(

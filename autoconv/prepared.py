@@ -6,23 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arguments import (
-    ORDINARY,
-    Integer,
-    Layer,
-    Padding,
-    arrays,
-    as_array,
-    describe,
-    describe_transposed,
-    layouts,
-)
-from .calls import call_for
-from .destination import run_into
+from .arguments import Integer, Layer, Padding, arrays, describe, describe_transposed
+from .functional import apply
 from .problem import PADDING_MODES
 from .runtime.memory import aligned_empty
-from .runtime.subnormals import flushing, unflushed
-from .runtime.threads import pool
 from .strategies.base import Weights
 from .stream import Stream
 
@@ -42,19 +29,8 @@ class Prepared:
 
     def __call__(self, input: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
         """Apply the layer to an input of any batch size and length."""
-        if flushing():
-            return unflushed(self, input, out)
-        x, weights = input if type(input) is np.ndarray else as_array("input", input), self._weights
-        flags = x.flags
-        turned = ORDINARY if out is None and flags.c_contiguous else layouts(x, out)
-        call = call_for(self._layer, x.shape, x.dtype, flags.aligned, pool.threads, turned)
-        if out is not None:
-            return run_into(
-                out, call, x, weights.packed_for(call.plan), weights.weight, weights.bias
-            )
-        y = call.allocate()
-        call.run(x, weights.packed_for(call.plan), y)
-        return y
+        weights = self._weights
+        return apply(self._layer, input, weights.weight, weights.bias, out, weights)
 
     def stream(self) -> Stream:
         """Start applying the layer to a signal that arrives in chunks."""

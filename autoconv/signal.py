@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from . import dispatch
-from .arguments import Shape, as_array, check_layer, checked_dtype, result_dtype, variant
+from .arguments import Layer, Shape, as_array, check_layer, checked_dtype, result_dtype, variant
 from .calls import Call, call_for
 from .runtime.arrays import contiguous
 from .runtime.subnormals import flushing, unflushed
@@ -18,6 +19,9 @@ from .runtime.threads import pool
 __all__ = ["convolve", "correlate"]
 
 MODES = ("full", "same", "valid")
+SCATTERED = 16  # bytes between samples, beyond which each row would read every cache line
+
+View = Callable[[np.ndarray], np.ndarray]
 
 
 class _Recipe(NamedTuple):
@@ -27,11 +31,11 @@ class _Recipe(NamedTuple):
     only the taps have is the output channels.
     """
 
-    call: Call
-    input_shape: Shape
-    weight_shape: Shape
-    order: tuple[int, ...] | None  # that sorts the axes into those kinds, unless they are already
-    result_shape: Shape
+    layer: Layer
+    rows: Shape  # the batch and the groups
+    as_input: View
+    as_weight: View
+    as_answer: View
 
 
 def _extent(mode: str, length: int, taps: int) -> tuple[int, int]:
@@ -45,19 +49,39 @@ def _extent(mode: str, length: int, taps: int) -> tuple[int, int]:
     )
 
 
+def _to_three_axes(shape: Shape, order: list[int], sizes: Shape, backward: bool) -> View:
+    """Sorts the axes of arrays whose rows have `shape`, and merges them into `sizes`."""
+    time = slice(None, None, -1 if backward else 1)
+    if not shape:
+        return operator.itemgetter((None, None, time))  # quicker, which shows on short signals
+    index, axes = (*(None,) * (len(order) - len(shape)), ..., time), (*order, len(order))
+
+    def view(array: np.ndarray) -> np.ndarray:
+        array = array[index].transpose(axes).reshape(*sizes, -1)
+        is_scattered = array.strides[2] > SCATTERED and array.size > array.shape[2]
+        return contiguous(array, array.dtype) if is_scattered else array
+
+    return view
+
+
+def _from_three_axes(rows: list[int], order: list[int]) -> View:
+    if not rows:
+        return operator.itemgetter((0, 0))
+    sizes, axes = [rows[axis] for axis in order], (*np.argsort(order).tolist(), len(order))
+    return lambda y: y.reshape(*sizes, -1).transpose(axes)
+
+
 @dispatch.remembered
 def _recipe(
     shapes: tuple[Shape, Shape],
-    dtypes: tuple[np.dtype, np.dtype],
-    mode: str,
-    swapped: bool,
-    aligned: bool,
-    threads: int,
+    dtype: np.dtype,
+    taps: int,
+    padding: tuple[int, int],
+    backward: tuple[bool, bool],
 ) -> _Recipe:
-    """`shapes` and `dtypes` are those of the arrays that serve as the input and the weight."""
+    """`shapes` are the rows of the input and the weight, and `backward` says which to reverse."""
     rank = max(map(len, shapes))
-    (*x_rows, length), (*tap_rows, taps) = ((1,) * (rank - len(s)) + s for s in shapes)
-    start, count = _extent(mode, taps, length) if swapped else _extent(mode, length, taps)
+    x_rows, tap_rows = ((1,) * (rank - len(s)) + s for s in shapes)
     kinds = [0 if t == 1 else 2 if x == 1 else 1 for x, t in zip(x_rows, tap_rows, strict=True)]
     rows = [t if kind else x for x, t, kind in zip(x_rows, tap_rows, kinds, strict=True)]
     batch, groups, c_out = (
@@ -65,26 +89,38 @@ def _recipe(
         for wanted in range(3)
     )
     order = sorted(range(len(rows)), key=kinds.__getitem__)
-    weight_shape, padding = (groups * c_out, 1, taps), (taps - 1 - start, start + count - length)
-    layer = check_layer(weight_shape, None, dtypes[1:], 1, 0, 1, groups, "zeros", None)
-    layer = variant(layer, padding=padding, open_ends=True)  # "same" may crop swapped arrays
+    layer = check_layer((groups * c_out, 1, taps), None, (dtype,), 1, 0, 1, groups, "zeros", None)
     return _Recipe(
-        call_for(layer, (batch, groups, length), dtypes[0], aligned, threads),
-        (batch, groups, length),
-        weight_shape,
-        None if order == sorted(order) else (*order, len(rows)),
-        (*(rows[axis] for axis in order), count),
+        variant(layer, padding=padding, open_ends=True),  # "same" may crop swapped arrays
+        (batch, groups),
+        _to_three_axes(shapes[0], order, (batch, groups), backward[0]),
+        _to_three_axes(shapes[1], order, (groups * c_out, 1), backward[1]),
+        _from_three_axes(rows, order),
     )
 
 
 @dispatch.remembered
-def _one_row(
-    length: int, size: int, x: np.dtype, taps: np.dtype, mode: str, aligned: bool, threads: int
-) -> Call | None:
-    """The call for two 1-D arrays, if they need no check or rearrangement beyond this."""
-    if not 0 < size <= length or mode not in MODES or not {x.kind, taps.kind} <= set("biuf"):
-        return None
-    return _recipe(((length,), (size,)), (x, taps), mode, False, aligned, threads).call
+def _call(
+    x: Shape,
+    taps: Shape,
+    dtypes: tuple[np.dtype, np.dtype],
+    aligned: tuple[bool, bool],
+    mode: str,
+    correlating: bool,
+    threads: int,
+) -> tuple[Call, bool, View, View, View]:
+    """With whether the taps are the longer and so serve as the input, and the recipe's views."""
+    checked_dtype("x", dtypes[0])
+    checked_dtype("taps", dtypes[1])
+    swapped = taps[-1] > x[-1]
+    start, count = _extent(mode, x[-1], taps[-1])
+    signal, kernel = (taps, x) if swapped else (x, taps)
+    padding = kernel[-1] - 1 - start, start + count - signal[-1]
+    backward = (correlating, True) if swapped else (False, not correlating)
+    shapes = signal[:-1], kernel[:-1]
+    layer, rows, *views = _recipe(shapes, dtypes[not swapped], kernel[-1], padding, backward)
+    call = call_for(layer, (*rows, signal[-1]), dtypes[swapped], aligned[swapped], threads)
+    return call, swapped, views[0], views[1], views[2]
 
 
 def _time_last(x: np.ndarray, taps: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray, int]:
@@ -107,47 +143,13 @@ def _time_last(x: np.ndarray, taps: np.ndarray, axis: int) -> tuple[np.ndarray, 
     return moved[0], moved[1], axis
 
 
-def _filter_any(
-    x: np.ndarray, taps: np.ndarray, mode: str, axis: int, correlating: bool
-) -> np.ndarray:
-    if not isinstance(mode, str) or mode not in MODES:
-        raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
-    if taps.ndim != 1 or not x.ndim or type(axis) is not int or axis != -1:
-        x, taps, axis = _time_last(x, taps, axis)
-    if x.dtype.kind != "f" or taps.dtype.kind != "f":
-        checked_dtype("x", x.dtype)
-        if checked_dtype("taps", taps.dtype).kind == "c" and correlating:
-            taps = taps.conj()
+def _empty_answer(x: np.ndarray, taps: np.ndarray, mode: str) -> np.ndarray:
+    dtype = result_dtype(checked_dtype("x", x.dtype), checked_dtype("taps", taps.dtype))
     length, size = x.shape[-1], taps.shape[-1]
-    if not x.size or not taps.size:
-        if not length or not size:
-            raise ValueError(f"{'taps' if length else 'x'} has no samples along the axis")
-        shape = *np.broadcast_shapes(x.shape[:-1], taps.shape[:-1]), _extent(mode, length, size)[1]
-        return np.moveaxis(np.empty(shape, result_dtype(x.dtype, taps.dtype)), -1, axis)
-
-    weight = taps if correlating else taps[..., ::-1]
-    swapped = size > length
-    if swapped:
-        x, weight = weight[..., ::-1], x[..., ::-1]
-    call, input_shape, weight_shape, order, result_shape = _recipe(
-        (x.shape, weight.shape),
-        (x.dtype, weight.dtype),
-        mode,
-        swapped,
-        x.flags.aligned,
-        pool.threads,
-    )
-    if order:
-        x, weight = (a[(None,) * (len(order) - a.ndim)].transpose(order) for a in (x, weight))
-    x = x.reshape(input_shape)
-    if x.strides[2] > 16 and x.size > input_shape[2]:
-        x = contiguous(x, x.dtype)  # or each row would read every cache line
-    y = call.allocate()
-    call.run(x, call.plan.pack(weight.reshape(weight_shape), None), y)
-    y = y.reshape(result_shape)
-    if order:
-        y = y.transpose(np.argsort(order))
-    return y if axis == -1 else np.moveaxis(y, -1, axis)
+    if not length or not size:
+        raise ValueError(f"{'taps' if length else 'x'} has no samples along the axis")
+    rows = np.broadcast_shapes(x.shape[:-1], taps.shape[:-1])
+    return np.empty((*rows, _extent(mode, length, size)[1]), dtype)
 
 
 def _filter(signal: Any, kernel: Any, mode: str, axis: int, correlating: bool) -> np.ndarray:
@@ -155,15 +157,23 @@ def _filter(signal: Any, kernel: Any, mode: str, axis: int, correlating: bool) -
         return unflushed(_filter, signal, kernel, mode, axis, correlating)
     x = signal if type(signal) is np.ndarray else as_array("x", signal)
     taps = kernel if type(kernel) is np.ndarray else as_array("taps", kernel)
-    # On a short signal, the steps of the general case take longer than the sum itself.
-    if x.ndim == 1 == taps.ndim and type(mode) is str and type(axis) is int and axis == -1:
-        call = _one_row(len(x), len(taps), x.dtype, taps.dtype, mode, x.flags.aligned, pool.threads)
-        if call is not None:
-            weight = taps[None, None] if correlating else taps[None, None, ::-1]
-            y = call.allocate()
-            call.run(x[None, None], call.plan.pack(weight, None), y)
-            return y[0, 0]
-    return _filter_any(x, taps, mode, axis, correlating)
+    if not isinstance(mode, str) or mode not in MODES:
+        raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
+    if taps.ndim != 1 or not x.ndim or type(axis) is not int or axis != -1:
+        x, taps, axis = _time_last(x, taps, axis)
+    if correlating and taps.dtype.kind == "c":
+        taps = taps.conj()
+    if x.size and taps.size:
+        aligned = x.flags.aligned, taps.flags.aligned
+        call, swapped, as_input, as_weight, as_answer = _call(
+            x.shape, taps.shape, (x.dtype, taps.dtype), aligned, mode, correlating, pool.threads
+        )
+        if swapped:
+            x, taps = taps, x
+        y = as_answer(call.compute(as_input(x), as_weight(taps), None))
+    else:
+        y = _empty_answer(x, taps, mode)
+    return y if axis == -1 else np.moveaxis(y, -1, axis)
 
 
 def convolve(x: ArrayLike, taps: ArrayLike, mode: str = "full", axis: int = -1) -> np.ndarray:

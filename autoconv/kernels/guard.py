@@ -8,8 +8,19 @@ magnitudes of `sizes`.
 from collections.abc import Callable
 
 from ..problem import Problem
-from .language import as_bytes, greater, inline, kernel, lanes, lesser
-from .layouts import ANY_FAINT, CELL, SUMMARY, Operands, Phases, Reals, Triple
+from .language import as_bytes, ceil_div, greater, inline, kernel, lanes, lesser, whole
+from .layouts import (
+    ANY_FAINT,
+    CELL,
+    FIRST_TAPS,
+    INNER_TAPS,
+    LAST_TAPS,
+    SUMMARY,
+    Operands,
+    Phases,
+    Reals,
+    Triple,
+)
 from .sizes import magnitude, peak_of
 from .vectors import I1, I64, Int, Pointer, Variable, Vec, call, either, repeat, target, when
 
@@ -129,6 +140,27 @@ def mark(p: Problem, a: Operands, item: int, group: int, first: int, last: int) 
     for cell in range(first // CELL, lesser(last, p.outputs - 1) // CELL + 1):
         marks[cell] = 1
     return 1
+
+
+@kernel
+def ends_task(p: Problem, job: int, a: Operands, scratch: Reals, index: int, previous: int) -> int:
+    """Mark the outputs that read only a part of the weights unlike the whole. Returns 1 if any."""
+    summary, left, right, marked = a.survey.data, 0, p.outputs, 0
+    first_taps, last_taps = whole(summary[FIRST_TAPS]), whole(summary[LAST_TAPS])
+    if last_taps:
+        left = ceil_div(p.pad_left - (p.taps - last_taps - 1) * p.dilation, p.stride)
+    if first_taps:
+        right = ceil_div(p.length + p.pad_left - first_taps * p.dilation, p.stride)
+    is_short, inner_taps = p.length <= (p.taps - 1) * p.dilation, whole(summary[INNER_TAPS])
+    if is_short and p.length // p.dilation <= inner_taps:
+        left = p.outputs
+    for item in range(p.batch):
+        for group in range(p.groups):
+            if left > 0:
+                marked = mark(p, a, item, group, 0, left - 1)
+            if right < p.outputs:
+                marked = mark(p, a, item, group, greater(right, 0), p.outputs - 1)
+    return marked
 
 
 @kernel

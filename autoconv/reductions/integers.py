@@ -46,15 +46,13 @@ def check_fits(values: np.ndarray | None, dtype: np.dtype) -> None:
         raise overflow()
 
 
-def partial_sums(
-    run: Callable[[np.ndarray, Any, np.ndarray], None], x: np.ndarray, packed: Any, y: np.ndarray
-) -> np.ndarray:
-    """`y` as `run` fills it; or if int64 is too narrow, an array of Python's integers."""
+def partial_sums(fill: Callable[[np.ndarray], object], y: np.ndarray) -> np.ndarray:
+    """`y` as `fill` leaves it; or if int64 is too narrow, an array of Python's integers."""
     try:
-        run(x, packed, y)
+        fill(y)
     except OverflowError:
         y = np.empty(y.shape, object)
-        run(x, packed, y)
+        fill(y)
     return y
 
 
@@ -155,7 +153,7 @@ class Integers(Lowered):
     ) -> None:
         """Results that the index map drops need not fit."""
         results = self.empty_results(child, x)
-        results = partial_sums(partial(self.convolve, child), x, packed, results)
+        results = partial_sums(partial(self.convolve, child, x, packed), results)
         try:
             store(self.problem, y, start, results)
         except OverflowError:

@@ -28,18 +28,12 @@ def ends(p: Problem) -> list[range]:
     return [outputs for outputs in found if outputs]
 
 
-class _Packed:
-    __slots__ = "bias", "inner", "spoilt", "used", "weight"
-
-    def __init__(self, inner: Any, weight: np.ndarray, bias: np.ndarray | None) -> None:
-        self.inner, self.weight, self.bias, self.used = inner, weight, bias, False
-        self.spoilt: np.ndarray | None = None
-
-    def spoilt_groups(self, groups: int) -> np.ndarray:
-        if self.spoilt is None:
-            rows = np.isfinite(self.weight).all(axis=(1, 2))
-            self.spoilt = np.flatnonzero(~rows.reshape(groups, -1).all(axis=1))
-        return self.spoilt
+def _spoilt_groups(weight: np.ndarray, groups: int, known: dict[str, Any]) -> np.ndarray:
+    """Those with a weight that is not finite. `known` lasts as long as the packed form."""
+    if "spoilt" not in known:
+        rows = np.isfinite(weight).all(axis=(1, 2))
+        known["spoilt"] = np.flatnonzero(~rows.reshape(groups, -1).all(axis=1))
+    return known["spoilt"]
 
 
 class OpenEnds(Plan):
@@ -52,28 +46,34 @@ class OpenEnds(Plan):
         self.two_long_lines = p.groups * p.c_in * p.c_out == 1 and p.taps >= LONG
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
-        return _Packed(self.inner.pack(weight, bias), weight, bias)
+        return self.inner.pack(weight, bias), weight, bias, {}
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        p = self.problem
-        if self.two_long_lines and len(packed.spoilt_groups(1)):  # partitions need no mending
-            w = native(packed.weight, p.dtype)
-            for item in range(p.batch):
+        p, (inner, weight, bias, known) = self.problem, packed
+        if self.two_long_lines and len(_spoilt_groups(weight, 1, known)):
+            w = native(weight, p.dtype)
+            for item in range(p.batch):  # partitions need no mending
                 place = item, 0, range(p.outputs_in(y))
-                solve_outputs(p, x, w, packed.bias, y, place, self.threads, padded=False)
+                solve_outputs(p, x, w, bias, y, place, self.threads, padded=False)
             return
-        self.inner.run(x, packed.inner, y)
-        if not packed.used:  # such a weight spoils every output of its row, which is quicker to see
-            packed.used = True
+        self.inner.run(x, inner, y)
+        if not known:  # such a weight spoils every output of its row, which is quicker to see
+            known["used"] = True
             if math.isfinite(y.item(0)) if self.one_row else all_finite(y[0, :, : p.out_step]):
                 return
-        if len(packed.spoilt_groups(p.groups)):
-            self._mend(x, packed, y)
+        if len(spoilt := _spoilt_groups(weight, p.groups, known)):
+            self._mend(x, native(weight, y.dtype), bias, spoilt, y)
 
     @np.errstate(all="ignore")
-    def _mend(self, x: np.ndarray, packed: _Packed, y: np.ndarray) -> None:
-        p, w, bias = self.problem.sized(x, y), native(packed.weight, y.dtype), packed.bias
-        spoilt = packed.spoilt_groups(p.groups)
+    def _mend(
+        self,
+        x: np.ndarray,
+        w: np.ndarray,
+        bias: np.ndarray | None,
+        spoilt: np.ndarray,
+        y: np.ndarray,
+    ) -> None:
+        p = self.problem.sized(x, y)
         inputs, rows = ((spoilt[:, None] * n + np.arange(n)).ravel() for n in (p.c_in, p.c_out))
         plain = p._replace(groups=len(spoilt), interleave=1, out_first=0, out_step=1, out_shift=0)
         for outputs in ends(p):

@@ -1,25 +1,30 @@
 """Make a kernel's tasks callable from Python, at the cost of a built-in function."""
 
 import ctypes
+import sys
 from array import array
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from ..kernels import layouts
-from ..problem import Problem, ceil_div, round_up
+from ..problem import INT64, Problem, ceil_div, round_up
 from . import linker
+from .memory import aligned_empty
 from .threads import caller, pool
 
 CYCLES_A_THREAD = 12_000  # less work than this does not repay handing it over
 CYCLES_A_TASK = 3e7  # at most, where the work can be divided that finely
 CYCLES_A_LAUNCH = 2e8  # a thread; between launches Python can answer Ctrl-C
 METH_FASTCALL = 0x80
+# Launches that keep the GIL cannot overlap, so they share a workspace and need no wrapper.
+_SHARED_WORDS = 1 << 16 if getattr(sys, "_is_gil_enabled", lambda: True)() else 0
+_shared_workspace = aligned_empty(_SHARED_WORDS, INT64)
 
 _new_builtin = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
@@ -88,14 +93,17 @@ def launcher(
     def part(first: int) -> Any:
         stop = min(first + at_once, tasks)
         head = layouts.Launch(runner, address, first, stop, threads, start, each, release_gil)
-        return _new_builtin(_entry(), array("q", (*head, *description)).tobytes(), None)
+        # A built-in holds on to its last argument, which keeps the job's arrays alive.
+        return _new_builtin(_entry(), array("q", (*head, *description)).tobytes(), kept)
 
     def in_parts(*arrays: np.ndarray) -> int:
         return max(part(first)(*arrays) for first in range(0, tasks, at_once))
 
     enter = part(0) if at_once >= tasks else in_parts
+    if not release_gil and words <= _SHARED_WORDS:
+        return partial(enter, _shared_workspace)
 
-    def launch(*arrays: np.ndarray, _kept: object = kept) -> int:
+    def launch(*arrays: np.ndarray) -> int:
         workspace = caller.workspace
         if len(workspace) < words:
             workspace = caller.enlarged(words)

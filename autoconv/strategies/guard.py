@@ -8,15 +8,13 @@ import numpy as np
 from ..kernels.layouts import (
     CELL,
     FACTS,
-    FIRST_TAPS,
-    INNER_TAPS,
     ROW,
     SUMMARY,
     SURVEYED_AT_ONCE,
     Phases,
 )
 from ..lazy import cached_property
-from ..problem import Problem, ceil_div, split
+from ..problem import Problem, split
 from ..runtime.arrays import native
 from ..runtime.launcher import launcher
 from .base import Plan, plain_bias
@@ -24,6 +22,7 @@ from .repair import Repair
 from .slices import Sliceable
 
 CYCLES_A_ROW = 60  # to dismiss a trained one
+CYCLES_A_LINE = 20  # to mark its ends
 
 
 class Transform(Sliceable):
@@ -47,25 +46,6 @@ class Transformed(NamedTuple):
     finite: bool = False  # all weights are known to be
 
 
-def mark_open_ends(
-    p: Problem, length: int, outputs: int, surveyed: np.ndarray, marks: np.ndarray
-) -> bool:
-    """Mark the outputs that read only a part of the weights unlike the whole, if there are any."""
-    first_taps, last_taps, inner_taps = map(int, surveyed[FIRST_TAPS : INNER_TAPS + 1].tolist())
-    left, right = 0, outputs
-    if last_taps:
-        left = ceil_div(p.pad_left - (p.taps - last_taps - 1) * p.dilation, p.stride)
-    if first_taps:
-        right = ceil_div(length + p.pad_left - first_taps * p.dilation, p.stride)
-    if length < p.span and length // p.dilation <= inner_taps:
-        left = outputs
-    if left > 0:
-        marks[..., : ceil_div(left, CELL)] = 1
-    if right < outputs:
-        marks[..., max(right, 0) // CELL :] = 1
-    return left > 0 or right < outputs
-
-
 class GuardedPlan(Plan):
     """A transform, then a repair of the outputs that it has marked."""
 
@@ -85,6 +65,11 @@ class GuardedPlan(Plan):
         cycles = CYCLES_A_ROW * p.groups * p.c_out + p.terms
         return launcher("survey.task", p, (), 1, cycles, 1, SURVEYED_AT_ONCE + FACTS)
 
+    @cached_property
+    def _mark_ends(self) -> Callable[..., int]:
+        p = self.problem
+        return launcher("guard.ends_task", p, (), 1, CYCLES_A_LINE * p.batch * p.groups, 1)
+
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         p = self.problem
         weight, bias = native(weight, p.dtype), plain_bias(bias, p.dtype)
@@ -95,13 +80,12 @@ class GuardedPlan(Plan):
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         plain, (weight, bias, operands, refused, finite), surveyed = packed
         p = self.problem
-        outputs = p.outputs_in(y)
-        marks = np.zeros((p.batch, p.groups, -(-outputs // CELL)), np.uint8)
+        marks = np.zeros((p.batch, p.groups, -(-p.outputs_in(y) // CELL)), np.uint8)
         marked = 0
         if refused is None or not refused.all():
             marked = self.launch(x, y, weight, bias, marks, surveyed, *operands)
         if p.open_ends:
-            marked |= mark_open_ends(p, x.shape[2], outputs, surveyed, marks)
+            marked |= self._mark_ends(x, y, weight, bias, marks, surveyed)
         if refused is not None:
             marks[:, refused], marked = 1, marked or refused.any()
         if marked:

@@ -4,15 +4,17 @@ A part that only reads older samples can work that far ahead, so it runs rarely,
 enough for a transform.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from ..arguments import Layer, variant
-from ..calls import call_for
-from ..problem import ZEROS, ceil_div
+from ..calls import Call, call_for
+from ..problem import INT64, ZEROS, ceil_div
 from ..reductions.integers import partial_sums
 from ..runtime.threads import pool
 from ..strategies.base import Weights
@@ -20,6 +22,12 @@ from .history import History
 
 FIRST_PART = 256  # taps of one stride phase
 GROWTH = 8
+
+
+def _partial_sums(call: Call, x: np.ndarray, weights: Weights) -> np.ndarray:
+    """Only the sum of all parts need fit in int64."""
+    fill = partial(call.compute, x, weights.weight, weights.bias, weights)
+    return partial_sums(fill, call.allocate())
 
 
 class Part:
@@ -37,7 +45,8 @@ class Part:
             return max(0, ceil_div(position - self.offset - self.span + 1, self.layer.stride))
         return position * self.layer.stride + self.offset
 
-    def compute(self, history: History, start: int, stop: int) -> np.ndarray:
+    def bind(self, history: History, start: int, stop: int) -> Callable[[], np.ndarray]:
+        """A function that computes these outputs from their place in the history's buffer."""
         layer, first = self.layer, self.first_read(start)
         if layer.transposed:
             # At least one sample, even if it reaches none of these outputs.
@@ -49,15 +58,17 @@ class Part:
         else:
             last = first + (stop - start - 1) * layer.stride + self.span
         x = history.window(first, last)
-        call = call_for(layer, x.shape, x.dtype, True, pool.threads)
-        return partial_sums(call.run, x, self.weights.packed_for(call.plan), call.allocate())
+        call, weights = call_for(layer, x.shape, x.dtype, True, pool.threads), self.weights
+        if call.dtype == INT64:
+            return partial(_partial_sums, call, x, weights)
+        return partial(call.compute, x, weights.weight, weights.bias, weights)
 
     def take(self, history: History, start: int, stop: int, final: bool) -> np.ndarray:
         """Outputs `start` to `stop`, working ahead by whole blocks unless the signal has ended."""
         self.done = max(self.done, start)
         if self.done < stop:
             end = stop if final else stop + (self.done - stop) % self.lead
-            fresh = self.compute(history, self.done, end)
+            fresh = self.bind(history, self.done, end)()
             if self.ahead is not None:
                 if self.ahead.dtype == object:  # Python's integers are slow, so do not pass them on
                     with suppress(OverflowError):

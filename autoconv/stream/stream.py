@@ -1,6 +1,7 @@
 """What a stream does with each chunk: check it, keep it, and emit the outputs now complete."""
 
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +13,19 @@ from ..runtime.subnormals import flushing, keeps_subnormals, unflushed
 from ..runtime.threads import pool
 from ..strategies.base import Weights
 from ..strategies.blockwise import padded_window
-from .history import History
+from .history import Arrival, History
 from .parts import FIRST_PART, Part, cut
-from .steady import Steady, is_worthwhile
 
-STEADY_AFTER = 3  # chunks of one length
+STEPS_KEPT = 512
+UINT64_CODES = "LQ"  # in either byte order
+
+
+class Step(NamedTuple):
+    """What a chunk led to. In the same state, one of the same shape and dtype leads to the same."""
+
+    arrival: Arrival
+    outputs: int
+    compute: Callable[[], np.ndarray]
 
 
 class Stream:
@@ -41,29 +50,29 @@ class Stream:
         self._layer, self._cuts = layer, cut(layer, weights)
         self._left, self._right = layer.pad_widths(1)
         self._reach = layer.span - 1
+        self._rates = (layer.stride, 1) if layer.transposed else (1, layer.stride)
         self._reset()
         if len(self._cuts) > 1:  # plan and pack now, or the first chunk would be late
-            silence = History(np.empty((layer.channels[0], 0)), result_dtype(*layer.dtypes))
+            silence = History(self._rows, self._dtype)
             silence.stop = 2 * layer.span + layer.stride
             silence.buffer = np.zeros((layer.channels[0], silence.stop), silence.buffer.dtype)
             for part in self._parts:
                 start = layer.span if layer.transposed else 0
-                part.compute(silence, start, start + (part.lead if part.lead > 1 else FIRST_PART))
+                part.bind(silence, start, start + (part.lead if part.lead > 1 else FIRST_PART))()
 
     def _reset(self) -> None:
         self._parts = [Part(*arguments) for arguments in self._cuts]
-        self._history: History | None = None
         self._rows: tuple[int, ...] = (self._layer.channels[0],)
         self._chunk_dtype: np.dtype | None = None
         self._dtypes = set(self._layer.dtypes)
         self._dtype = result_dtype(*self._dtypes)
-        self._seen = self._last_count = self._repeats = 0
-        self._steady: Steady | None = None
+        self._history, self._seen = History(self._rows, self._dtype), 0
+        self._steps: dict[Hashable, Step] = {}  # whose views are of the history's present buffer
         # Positions count from before the cropping, or the padding, on the left.
         self._position = self._left if self._layer.transposed else 0
         self._unpadded = 0 if self._layer.transposed else self._left
 
-    def _admit(self, x: np.ndarray) -> History:
+    def _admit(self, x: np.ndarray) -> None:
         """Check a chunk that differs from the last in more than its length."""
         checked_dtype("chunk", x.dtype)
         self._layer.check_shape(x.shape, "chunk")
@@ -78,50 +87,61 @@ class Stream:
         held = self._dtype if self._dtype.kind in "fc" else x.dtype.newbyteorder("=")
         if len(self._parts) > 1 and held.kind == "f":  # or each part's sum would be rounded
             held = np.promote_types(held, FLOAT32)
-        if self._history is None or not self._seen:
-            self._history = History(x, held)
+        self._steps = {}
+        if not self._seen:
+            self._history = History(self._rows, held)
         elif x.shape[-1]:
             history = self._history
             held = np.promote_types(held, history.buffer.dtype)
             if held.kind == "f" and self._dtype == INT64:  # uint64 has met a signed type
                 held = INT64
                 check_fits(history.window(history.start, history.stop), held)
-            history.make_room(0, 0, held)
-        return self._history
+            history.convert(held)
 
-    def _needed_from(self, history: History) -> int:
+    def _needed_from(self) -> int:
         """The first sample that a later output, or the right padding, may read."""
+        if self._unpadded:
+            return 0
         read = min(part.first_read(max(part.done, self._position)) for part in self._parts)
-        return min(read - self._layer.transposed, history.stop - self._right - 1)
+        return min(read - self._layer.transposed, self._history.stop - self._right - 1)
 
-    def _append(self, history: History, x: np.ndarray) -> None:
-        count, end = x.shape[-1], history.stop - history.start
-        if end + count > history.buffer.shape[-1]:
-            needed = 0 if self._unpadded else self._needed_from(history)
-            history.make_room(count, needed, history.buffer.dtype)
-            end = history.stop - history.start
-        history.buffer[..., end : end + count] = x
-        history.stop += count
+    def _append(self, x: np.ndarray) -> Arrival:
+        history, count = self._history, x.shape[-1]
+        arrival = history.arrival(count, None if history.has_room(count) else self._needed_from())
+        history.append(arrival, x)
+        return arrival
 
-    def _pad_left(self, history: History) -> None:
+    def _pad_left(self) -> None:
+        history = self._history
         signal = history.window(0, history.stop)
         history.buffer = padded_window(signal, -self._left, history.stop, self._layer.mode)
         history.stop, self._unpadded = history.stop + self._left, 0
 
-    def _emit(self, history: History, stop: int, final: bool = False) -> np.ndarray:
-        start = self._position
+    def _complete(self) -> int:
+        """The position up to which the samples so far decide the outputs."""
+        layer = self._layer
+        if layer.transposed:
+            return min(self._seen * layer.stride, self._left + layer.outputs(self._seen))
+        return (self._history.stop - self._reach - 1) // layer.stride + 1
+
+    def _bind(self, stop: int, final: bool = False) -> Callable[[], np.ndarray]:
+        """Move on to `stop`, and return a function that computes the outputs up to there."""
+        start, history, first = self._position, self._history, self._parts[0]
         if stop <= start:
-            return self._nothing()
-        y = self._parts[0].compute(history, start, stop)
-        if len(self._parts) > 1:
-            with np.errstate(all="ignore"):
-                for part in self._parts[1:]:
-                    y = exact_sum(y, part.take(history, start, stop, final))
+            return self._nothing
         self._position = stop  # first, so that the stream can go on after an OverflowError
-        if y.dtype == self._dtype:
-            return y
-        with np.errstate(all="ignore"):
+        compute = first.bind(history, start, stop)
+        if len(self._parts) == 1 and self._dtype == history.buffer.dtype != INT64:
+            return compute
+
+        @np.errstate(all="ignore")
+        def add_parts() -> np.ndarray:
+            y = compute()
+            for part in self._parts[1:]:
+                y = exact_sum(y, part.take(history, start, stop, final))
             return narrowed(y, self._dtype)
+
+        return add_parts
 
     def _nothing(self) -> np.ndarray:
         return np.empty((*self._rows[:-1], self._layer.channels[1], 0), self._dtype)
@@ -131,62 +151,60 @@ class Stream:
         if flushing():
             return unflushed(self, chunk)
         x = chunk if type(chunk) is np.ndarray else as_array("chunk", chunk)
-        steady, shape = self._steady, x.shape
-        if steady and (shape, x.dtype, pool.threads) == steady.conditions:
-            self._seen += steady.count
-            self._position += steady.outputs
-            return steady.step(x)
-        history, layer, self._steady = self._history, self._layer, None
-        if history is None or x.dtype is not self._chunk_dtype or shape[:-1] != self._rows:
-            history = self._admit(x)
-        if not shape[-1]:
-            return self._nothing()
-        check_fits(x, history.buffer.dtype)
-        self._append(history, x)
-        self._seen += shape[-1]
-        if layer.transposed:
-            ending = self._left + layer.outputs(self._seen)
-            return self._emit(history, min(self._seen * layer.stride, ending))
-        if self._unpadded:
-            if layer.mode == REFLECT and self._seen <= self._left:
-                return self._nothing()
-            self._pad_left(history)
-        y = self._emit(history, (history.stop - self._reach - 1) // layer.stride + 1)
-        if len(self._parts) == 1:
-            self._settle(history, x, y.shape[-1])
-        return y
+        history, (a_sample, an_output) = self._history, self._rates
+        lag = history.stop * a_sample - self._position * an_output
+        state = history.stop - history.start, lag, x.shape, x.dtype, pool.threads
+        if (step := self._steps.get(state)) is None:
+            return self._new_step(x, state)
+        arrival, outputs, compute = step
+        history.append(arrival, x)
+        self._seen += arrival.added
+        self._position += outputs
+        return compute()
 
-    def _settle(self, history: History, chunk: np.ndarray, outputs: int) -> None:
-        """Go over to steady steps once chunks have kept their length for a while."""
-        count = chunk.shape[-1]
-        self._repeats = self._repeats + 1 if count == self._last_count else 1
-        self._last_count = count
-        if self._repeats < STEADY_AFTER or count != outputs * self._layer.stride:
-            return
-        self._repeats, kept = 0, history.stop - self._needed_from(history)
-        at_hand = history.start <= history.stop - kept
-        fits = np.can_cast(chunk.dtype, history.buffer.dtype)
-        if at_hand and fits and is_worthwhile(chunk.shape, kept):
-            self._steady = Steady(history, self._parts[0], chunk, kept, self._position)
+    def _new_step(self, x: np.ndarray, state: Hashable) -> np.ndarray:
+        if x.dtype is not self._chunk_dtype or x.shape[:-1] != self._rows:
+            self._admit(x)
+        if not x.shape[-1]:
+            return self._nothing()
+        buffer, start = self._history.buffer, self._position
+        check_fits(x, buffer.dtype)
+        arrival = self._append(x)
+        self._seen += arrival.added
+        if self._unpadded:
+            if self._layer.mode == REFLECT and self._seen <= self._left:
+                return self._nothing()
+            self._pad_left()
+        compute = self._bind(self._complete())
+        if self._history.buffer is not buffer or len(self._steps) == STEPS_KEPT:
+            self._steps = {}
+        elif self._may_recur(x, start):
+            self._steps[state] = Step(arrival, self._position - start, compute)
+        return compute()
+
+    def _may_recur(self, x: np.ndarray, start: int) -> bool:
+        """Not near the signal's start, with parts that work ahead, or if values need a check."""
+        first, *others = self._parts
+        return not others and first.first_read(start) > 0 and x.dtype.char not in UINT64_CODES
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_steady": None}  # copies of its views would share no memory
+        return vars(self) | {"_steps": {}}  # copies of their views would share no memory
 
     @keeps_subnormals
     def flush(self) -> np.ndarray:
         """End the signal and return its last outputs. The stream can then take a new signal."""
         history, layer = self._history, self._layer
         try:
-            if history is None or not self._seen:
+            if not self._seen:
                 return self._nothing()
             if layer.transposed:
-                return self._emit(history, self._left + layer.outputs(self._seen), True)
+                return self._bind(self._left + layer.outputs(self._seen), True)()
             tail = min(self._seen, self._right + 1)
             ending = history.window(history.stop - tail, history.stop)
             padding = padded_window(ending, tail, tail + self._right, layer.mode)
             if self._unpadded:
-                self._pad_left(history)
-            self._append(history, padding)
-            return self._emit(history, layer.outputs(self._seen), True)
+                self._pad_left()
+            self._append(padding)
+            return self._bind(layer.outputs(self._seen), True)()
         finally:
             self._reset()

@@ -35,9 +35,8 @@ def compute(
     else:
         y = call.allocate()
         result = torch.from_numpy(y)
-    if snapshot is None or isinstance(call.plan, PlainPlan):  # which reads weights where they lie
-        packed = call.plan.pack(weight, bias)
-    else:
-        packed = snapshot.of(weight, bias, layer).packed_for(call.plan)
-    call.run(x, packed, y)
+    kept = None
+    if snapshot is not None and not isinstance(call.plan, PlainPlan):  # which needs no copy
+        kept = snapshot.of(weight, bias, layer)
+    call.compute(x, weight, bias, kept, y)
     return result

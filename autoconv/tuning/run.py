@@ -42,8 +42,9 @@ def compile_everything() -> Iterator[None]:
         arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))
         yield
     for dtype in (FLOAT32, FLOAT64):
-        linker.address("overlap_add.task", dtype.itemsize)
-        yield
+        for task in "overlap_add.task", "guard.ends_task":
+            linker.address(task, dtype.itemsize)
+            yield
         for step in partitions.STEPS:
             linker.address(f"partitions.{step}_task", dtype.itemsize)
             yield
