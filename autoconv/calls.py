@@ -9,6 +9,7 @@ import numpy as np
 
 from . import dispatch
 from .arguments import ORDINARY, Layer, Shape, variant
+from .outline import Outline, stand_ins
 from .problem import FLOAT32, FLOAT64, INT64, Problem, range_top
 from .reductions import scatter, transposed
 from .reductions.dtypes import working_dtype
@@ -75,7 +76,7 @@ def _expected_cycles(prepared: bool, p: Problem) -> float:
     return min(_counted_cycles(s, p, prepared) for s in dispatch.applicable(p) if s.compiled)
 
 
-def scattering(layer: Layer, p: Problem, threads: int = 1) -> scatter.Scatter | None:
+def scattering(layer: Layer, p: Problem, settings: dispatch.Settings) -> scatter.Scatter | None:
     """The quicker way to scatter, if it is expected to beat phases.
 
     A forced strategy always gets phases, and so do integers, whose cropped sums may overflow.
@@ -84,7 +85,10 @@ def scattering(layer: Layer, p: Problem, threads: int = 1) -> scatter.Scatter | 
         return None
     if p.length > SHORT_INPUT and p.length * p.stride > SPANS_OF_A_LONG_INPUT * p.span:
         return None
-    planner = partial(dispatch.plan, settings=dispatch.Settings(threads, prepared=False))
+    planner, threads = (
+        partial(dispatch.plan, settings=settings._replace(prepared=False)),
+        settings.threads,
+    )
     cycles_of = partial(_expected_cycles, False)
     ways = scatter.AlongTaps(p, planner, threads), scatter.AlongTime(p, planner, threads)
     cycles = {way: way.cycles(cycles_of) for way in ways}
@@ -95,7 +99,7 @@ def scattering(layer: Layer, p: Problem, threads: int = 1) -> scatter.Scatter | 
 
 def deciding_problem(layer: Layer, p: Problem) -> Problem:
     """The problem of real floats that does most of a call's work."""
-    if way := scattering(layer, p):
+    if way := scattering(layer, p, dispatch.Settings(1, False)):
         p = way.child
     elif layer.transposed:
         p = transposed.main_child(p)
@@ -124,15 +128,37 @@ def planned_lengths(layer: Layer, length: int, outputs: int) -> tuple[int, int]:
     return range_top(length, outputs, layer.stride, layer.transposed)
 
 
-def plan_layer(layer: Layer, p: Problem, threads: int, input_is_native: bool) -> Plan:
+def _plan_layer(
+    layer: Layer, p: Problem, threads: int, input_is_native: bool, **purpose: bool
+) -> Plan:
+    """`purpose` has further fields of `dispatch.Settings`."""
     layer = checked_strategy(layer, p)
-    settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
+    settings = dispatch.Settings(threads, layer.prepared, layer.strategy, **purpose)
     planner = partial(dispatch.plan, settings=settings, input_is_native=input_is_native)
     if p.batch == 0:
         return Nothing()
     if layer.transposed:
-        return scattering(layer, p, threads) or transposed.Transposed(p, planner)
+        return scattering(layer, p, settings) or transposed.Transposed(p, planner)
     return planner(p)
+
+
+def planned(layer: Layer, p: Problem) -> Problem:
+    length, outputs = planned_lengths(layer, p.length, p.outputs)
+    return p._replace(length=length, outputs=outputs)
+
+
+def outline_of(
+    layer: Layer,
+    p: Problem,
+    dtype: np.dtype,
+    threads: int,
+    aligned: bool = True,
+    exact: bool = False,
+) -> Outline:
+    """The plan for an input of `dtype`; with `exact`, as it is once this length has been tuned."""
+    is_native, whole = aligned and dtype == p.dtype, p if exact else planned(layer, p)
+    plan = _plan_layer(layer, whole, threads, is_native, exact=exact, sketch=True)
+    return plan.outline(*stand_ins(p, dtype, layer.dtypes[0]))
 
 
 @dispatch.remembered
@@ -148,7 +174,7 @@ def _for_range(
 ) -> tuple[Plan, Run, Shape, np.dtype]:
     """What the calls of a range share: the plan, its `run`, and the result's rows and dtype."""
     p = layer.problem_of(rows, lengths, pad_left, dtype, channels_last)
-    plan = plan_layer(layer, p, threads, aligned and dtype == p.dtype)
+    plan = _plan_layer(layer, p, threads, aligned and dtype == p.dtype)
 
     def run_unbatched(x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         plan.run(x[None], packed, y[None])

@@ -7,7 +7,10 @@ from collections.abc import Callable, Container
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from . import machine
+from .outline import Outline
 from .problem import Problem, ceil_div, range_top
 from .reductions import native_integers
 from .reductions.complex import Complex
@@ -15,6 +18,7 @@ from .reductions.dtypes import Lowered, working_dtype
 from .reductions.integers import Integers
 from .reductions.open_ends import OpenEnds, ends
 from .strategies import STRATEGIES, available_strategies
+from .strategies.any_taps import plan_for_any_taps
 from .strategies.base import Plan, Strategy, work_of
 from .table.buckets import Bucket
 from .table.loading import load_predictor
@@ -45,11 +49,32 @@ predictor = remembered(load_predictor)
 
 
 class Settings(NamedTuple):
-    """What a choice depends on, beside the problem."""
+    """What a plan depends on, beside the problem."""
 
     threads: int
     prepared: bool  # packing is paid for already
     strategy: str | None = None
+    any_taps: bool = False  # the weights may have fewer taps than the problem
+    exact: bool = False  # plan for the very length, and not for its range
+    sketch: bool = False  # the plan is only to be outlined, so nothing is compiled
+
+
+class Sketch(Plan):
+    """Stands in for a strategy's plan."""
+
+    def __init__(self, strategy: Strategy, p: Problem, threads: int) -> None:
+        self.strategy, self.problem, self.threads = strategy, p, threads
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
+        raise NotImplementedError("a sketch cannot pack")
+
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        raise NotImplementedError("a sketch cannot run")
+
+    def outline(self, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> Outline:
+        p, name = self.problem, self.strategy.name
+        text = f"{name}, planned for {Bucket.of(p, self.threads)}"
+        return Outline(text, self.strategy.stages(p), (p, name))
 
 
 def named(strategy: str) -> list[Strategy]:
@@ -126,7 +151,7 @@ def exact_lengths(strategy: str | None) -> Container[int]:
 
 def covering(p: Problem, settings: Settings) -> Problem:
     """The problem whose plan serves `p`."""
-    if p.length in exact_lengths(settings.strategy):
+    if settings.exact or p.length in exact_lengths(settings.strategy):
         return p
     length, outputs = range_top(p.length, p.outputs, p.stride, False)
     return p._replace(length=length, outputs=outputs)
@@ -140,8 +165,13 @@ def _record(p: Problem, threads: int) -> None:
 
 @remembered
 def _plan_strategy(settings: Settings, p: Problem) -> Plan:
-    _record(p, settings.threads)
-    return choose(p, settings).plan(p, settings.threads)
+    strategy, threads = choose(p, settings), settings.threads
+    if settings.sketch:
+        return Sketch(strategy, p, threads)
+    _record(p, threads)
+    return (
+        plan_for_any_taps(strategy, p, threads) if settings.any_taps else strategy.plan(p, threads)
+    )
 
 
 @remembered

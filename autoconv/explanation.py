@@ -1,6 +1,7 @@
 """What the dispatcher would choose for a call, and why."""
 
 from dataclasses import dataclass
+from textwrap import indent
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +20,8 @@ from .arguments import (
     layouts,
     variant,
 )
-from .calls import checked_strategy, deciding_problem, planned_lengths
+from .calls import deciding_problem, outline_of, planned
+from .outline import Outline
 from .runtime.threads import pool
 from .table.buckets import Bucket
 from .table.prediction import Evidence
@@ -42,10 +44,12 @@ class Explanation:
     bucket: Bucket  #: the problem of real floats that the call reduces to
     prepared: bool
     evidence: list[Evidence]  #: the table entries that the times rest on, weightiest first
+    plan: Outline  #: the tree of reductions and strategies that the call runs
 
     def __repr__(self) -> str:
         packing = "weights prepared" if self.prepared else "packing the weights included"
         lines = [f"Problem (N,C_in,C_out,F,K): {self.bucket}", f"Choice: {self.strategy}", ""]
+        lines += ["Plan:", indent(str(self.plan), "  "), ""]
         lines.append(f"Expected times, {packing}:")
         for name in self.candidates:
             ratio = self.seconds[name] / self.seconds[self.strategy]
@@ -79,21 +83,26 @@ def explain_layer(
     dtype: np.dtype,
     threads: int,
     channels_last: tuple[bool, bool] = ORDINARY,
+    aligned: bool = True,
 ) -> Explanation:
     asked = layer.problem(shape, dtype, channels_last)
-    length, outputs = planned_lengths(layer, asked.length, asked.outputs)
-    whole = asked._replace(length=length, outputs=outputs)
-    checked_strategy(layer, whole)
+    plan, whole = outline_of(layer, asked, dtype, threads, aligned), planned(layer, asked)
     p = deciding_problem(layer, whole)
     settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
-    choice = dispatch.choose(p, settings).name
-    free_choice = dispatch.choose(p, settings._replace(strategy=None))
+    main, choice = max(
+        plan.choices(),
+        key=lambda chosen: chosen[0].results * chosen[0].terms,
+        default=(p, dispatch.choose(p, settings).name),
+    )
+    free_choice = (
+        dispatch.choose(p, settings._replace(strategy=None)).name if layer.strategy else choice
+    )
     # A call that scatters unasked has another problem once a strategy is forced.
     forced = deciding_problem(variant(layer, strategy=choice), whole)
     times = dispatch.expected_times(forced, settings)
-    names = sorted(times, key=lambda name: (name != free_choice.name, times[name]))
-    if forced != p:
-        times[choice] = dispatch.expected_times(p, settings)[choice]
+    names = sorted(times, key=lambda name: (name != free_choice, times[name]))
+    if forced != p or choice not in times:
+        times[choice] = dispatch.expected_times(main, settings)[choice]
     return Explanation(
         choice,
         names,
@@ -101,6 +110,7 @@ def explain_layer(
         Bucket.of(deciding_problem(layer, asked), threads),
         layer.prepared,
         dispatch.predictor().evidence(p, threads) if len(names) > 1 else [],
+        plan,
     )
 
 
@@ -132,7 +142,7 @@ def explain(
     layer = describe(
         w, b, stride, padding, dilation, groups, padding_mode, None, strategy, prepared
     )
-    return explain_layer(layer, x.shape, x.dtype, pool.threads, layouts(x, out))
+    return explain_layer(layer, x.shape, x.dtype, pool.threads, layouts(x, out), x.flags.aligned)
 
 
 def explain_transpose(
@@ -154,4 +164,4 @@ def explain_transpose(
     layer = describe_transposed(
         w, b, stride, padding, output_padding, groups, dilation, strategy, prepared
     )
-    return explain_layer(layer, x.shape, x.dtype, pool.threads, layouts(x, out))
+    return explain_layer(layer, x.shape, x.dtype, pool.threads, layouts(x, out), x.flags.aligned)

@@ -19,7 +19,7 @@ from .arguments import (
     variant,
 )
 from .functional import apply
-from .problem import CIRCULAR, FLOAT32, INT64, REPLICATE, ZEROS, Problem
+from .problem import CIRCULAR, FLOAT32, FLOAT64, INT64, REPLICATE, ZEROS, Problem
 from .reductions.integers import digits_of, from_digits, peak_of
 from .runtime.arrays import contiguous, empty
 from .runtime.subnormals import keeps_subnormals
@@ -105,6 +105,15 @@ def weight_gradient(
     swapped = x.conj().reshape(p.batch, p.groups, p.c_in, p.length).transpose(2, 1, 0, 3)
     if p.batch > 1 and p.groups > 1:
         swapped = contiguous(swapped, swapped.dtype)
+    result = empty(shape, p.dtype)
+    signal = swapped.reshape(p.c_in, p.groups * p.batch, p.length)
+    is_native = signal.dtype == p.dtype and signal.flags.aligned
+    any_taps = is_native and p.dtype in (FLOAT32, FLOAT64)
+    settings = dispatch.Settings(
+        pool.threads if threads is None else threads, False, strategy, any_taps
+    )
+    if any_taps:
+        p = dispatch.covering(p, settings)
     child = p._replace(
         batch=p.c_in,
         c_in=p.batch,
@@ -113,10 +122,6 @@ def weight_gradient(
         stride=p.dilation,
         dilation=p.stride,
     )
-    result = empty(shape, p.dtype)
-    signal = swapped.reshape(p.c_in, p.groups * p.batch, p.length)
-    settings = dispatch.Settings(pool.threads if threads is None else threads, False, strategy)
-    is_native = signal.dtype == p.dtype and signal.flags.aligned
     plan = dispatch.plan(child.for_arrays(signal, result), settings, is_native)
     plan.run(signal, plan.pack(grad.swapaxes(0, 1), None), result.swapaxes(0, 1))
     return result

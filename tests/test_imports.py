@@ -23,6 +23,7 @@ LAYERS = [
     {"strategies"},
     {"runtime"},
     {"kernels"},
+    {"outline"},
     {"problem", "machine", "lazy"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

@@ -17,10 +17,9 @@ from autoconv.reductions import scatter
 def scattered(request, monkeypatch):
     """Calls scatter in one way, whatever that costs."""
 
-    def scattering(layer, p, threads=1):
-        return request.param(
-            p, partial(dispatch.plan, settings=dispatch.Settings(threads, False)), threads
-        )
+    def scattering(layer, p, settings):
+        planner = partial(dispatch.plan, settings=settings._replace(prepared=False))
+        return request.param(p, planner, settings.threads)
 
     monkeypatch.setattr(calls, "scattering", scattering)
     dispatch.forget()

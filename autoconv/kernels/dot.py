@@ -77,11 +77,11 @@ def task(p: Problem, job: DotJob, a: Operands, panel: Reals, index: int, previou
         for j in range(i * columns, (i + 1) * columns):
             sums[j], totals[j] = real(0), a.bias.data[(channel + i) * step(a.bias, 0)]
 
-    chunks = 0
+    chunks, all_taps = 0, a.w.shape[2]  # which may be fewer than were planned for
     for c in range(0, p.c_in, job.channels):
         channels = lesser(job.channels, p.c_in - c)
-        for k in range(0, p.taps, job.taps):
-            taps = lesser(job.taps, p.taps - k)
+        for k in range(0, all_taps, job.taps):
+            taps = lesser(job.taps, all_taps - k)
             for n in range(items):
                 read(
                     p,
@@ -108,7 +108,7 @@ def task(p: Problem, job: DotJob, a: Operands, panel: Reals, index: int, previou
                 )
                 i += ROWS if full else 1
             chunks += 1
-            if chunks % CHUNKS_IN_A_SUM == 0 or (c + channels == p.c_in and k + taps == p.taps):
+            if chunks % CHUNKS_IN_A_SUM == 0 or (c + channels == p.c_in and k + taps == all_taps):
                 for j in range(rows * columns):
                     sums[j], totals[j] = real(0), totals[j] + sums[j]
 

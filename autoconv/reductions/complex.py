@@ -16,6 +16,10 @@ def _parts(z: np.ndarray, axis: int) -> np.ndarray:
     return np.moveaxis(z[..., None].view(z.real.dtype), -1, axis)
 
 
+def _interleaved(child: Problem) -> Problem:
+    return child._replace(interleave=2, out_step=2, out_shift=1)
+
+
 class _ComplexWeights(Weights):
     """Rows give the real and the imaginary part of each output channel in turn."""
 
@@ -51,6 +55,25 @@ class Complex(Lowered):
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return _ComplexWeights(weight, bias, self.problem)
 
+    def summary(self, x: np.dtype, weight: np.dtype) -> str:
+        both = x.kind == weight.kind == "c"
+        parts_are = "channels" if both else "batch items" if x.kind == "c" else "output channels"
+        return f"real and imaginary parts as {parts_are}"
+
+    def solved_as(self, child: Problem, x: np.dtype, weight: np.dtype) -> Problem:
+        if x.kind == "c" and weight.kind != "c":
+            return child._replace(
+                batch=2 * child.batch, channels_last_input=0, channels_last_output=0
+            )
+        if x.kind == "c":
+            child = child._replace(c_in=2 * child.c_in, channels_last_input=0)
+        child = child._replace(c_out=2 * child.c_out)
+        return (
+            child._replace(channels_last_output=0)
+            if child.channels_last_output
+            else _interleaved(child)
+        )
+
     def convolve(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         batch, channels, length = x.shape
         if x.dtype.kind != "c":
@@ -70,7 +93,6 @@ class Complex(Lowered):
 
     def _into_parts(self, child: Problem, x: np.ndarray, weights: Weights, y: np.ndarray) -> None:
         if y.strides[2] == y.itemsize:  # the child can interleave the parts as it stores them
-            child = child._replace(interleave=2, out_step=2, out_shift=1)
-            self.solve(child, x, weights, y.view(self.working))
+            self.solve(_interleaved(child), x, weights, y.view(self.working))
         else:
             copy(_parts(y, 2), self.solve(child, x, weights).reshape(len(y), -1, 2, y.shape[2]))

@@ -1,13 +1,15 @@
 """Other number types as float32 or float64 problems, converted a bounded block at a time."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from ..outline import Outline, stand_ins
 from ..problem import FLOAT32, FLOAT64, ZEROS, Problem, ceil_div
 from ..runtime.arrays import copy, empty, native
 from ..strategies.base import Plan, Weights
-from ..strategies.blockwise import blocks, store, window_of
+from ..strategies.blockwise import blocks, padded_window, store
 from . import Planner
 
 
@@ -16,14 +18,15 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.promote_types(np.finfo(dtype).dtype, FLOAT32) if dtype.kind in "fc" else FLOAT64
 
 
-def _window(p: Problem, x: np.ndarray, start: int, count: int) -> tuple[np.ndarray, int, int]:
-    """The samples that a block reads, and the left padding and mode that its child must add."""
+def _window(p: Problem, start: int, count: int) -> tuple[int, int, int, int]:
+    """The ends of the samples that a block reads, and the left padding and mode of its child."""
     first, reach = start * p.stride - p.pad_left, (count - 1) * p.stride + p.span
     if reach >= p.length:
-        return x, -first, p.mode
+        return 0, p.length, -first, p.mode
     if p.mode == ZEROS and (p.open_ends or -reach < first < p.length):
-        return x[..., max(first, 0) : max(first + reach, 0)], max(-first, 0), ZEROS
-    return window_of(p, x, start, count), 0, ZEROS
+        low, high = (min(max(end, 0), p.length) for end in (first, first + reach))
+        return low, high, max(-first, 0), ZEROS
+    return first, first + reach, 0, ZEROS
 
 
 class Lowered(Plan):
@@ -36,19 +39,49 @@ class Lowered(Plan):
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return Weights(weight, bias)
 
-    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        p = self.problem.sized(x, y)
+    def _blocks(self, p: Problem) -> Iterator[tuple[slice, int, range, Problem]]:
+        """Each block's items, first output, samples of the padded input, and problem."""
         plain = p._replace(interleave=1, out_first=0, out_step=1, out_shift=0, dtype=self.working)
         elements = p.groups * (p.c_in * p.stride + p.c_out)
         least = ceil_div(2 * p.taps, p.stride)  # each block converts a kernel's length again
+        for items, start, count in blocks(p, elements, least):
+            low, high, pad_left, mode = _window(p, start, count)
+            child = plain._replace(outputs=count, pad_left=pad_left, mode=mode)
+            yield items, start, range(low, high), child
+
+    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        p = self.problem.sized(x, y)
         with np.errstate(all="ignore"):
-            for items, start, count in blocks(p, elements, least):
-                window, pad_left, mode = _window(p, x[items], start, count)
-                child = plain._replace(outputs=count, pad_left=pad_left, mode=mode)
+            for items, start, samples, child in self._blocks(p):
+                window = padded_window(x[items], samples.start, samples.stop, p.mode)
                 if p.stores_plainly:
-                    self.convolve(child, window, packed, y[items, :, start : start + count])
+                    self.convolve(child, window, packed, y[items, :, start : start + child.outputs])
                 else:
                     self.convolve_and_store(child, window, packed, y[items], start)
+
+    def summary(self, x: np.dtype, weight: np.dtype) -> str:
+        return f"{x} input and {weight} weights as {self.working}"
+
+    def solved_as(self, child: Problem, x: np.dtype, weight: np.dtype) -> Problem:
+        """The problem that `convolve` makes of a block's."""
+        return (
+            child if self.problem.dtype == self.working else child._replace(channels_last_output=0)
+        )
+
+    def outline(self, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> Outline:
+        p, dtypes, children = self.problem.sized(x, y), (x.dtype, weight.dtype), []
+        for items, _, samples, child in self._blocks(p):
+            is_view = samples.start >= 0 and samples.stop <= p.length
+            child = child._replace(
+                batch=len(x[items]),
+                length=len(samples),
+                channels_last_input=p.channels_last_input * is_view,
+                channels_last_output=p.channels_last_output * p.stores_plainly,
+            )
+            children.append(self.solved_as(child, *dtypes))
+        real = self.working, self.working
+        parts = (self.planner(c).outline(*stand_ins(c, *real)) for c in dict.fromkeys(children))
+        return Outline(f"{self.summary(*dtypes)}, in blocks", tuple(dict.fromkeys(parts)))
 
     def empty_results(self, child: Problem, x: np.ndarray) -> np.ndarray:
         return empty((len(x), child.groups * child.c_out, child.outputs), self.problem.dtype)

@@ -126,6 +126,9 @@ class Integers(Lowered):
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return IntegerWeights(weight, bias)
 
+    def summary(self, x: np.dtype, weight: np.dtype) -> str:
+        return f"integers as {self.working}, cut into digits if they are large"
+
     def convolve(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         peak, limit = peak_of(x), 2**EXACT_BITS
         small = peak * packed.rough_reach < limit or peak * packed.reach < limit

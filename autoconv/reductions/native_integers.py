@@ -8,6 +8,8 @@ import numpy as np
 
 from .. import machine
 from ..kernels.layouts import INTEGER_VECTORS, IntegersJob
+from ..lazy import cached_property
+from ..outline import Outline
 from ..problem import FLOAT64, INT64, Problem, ceil_div, round_up, split
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from . import Planner
@@ -74,7 +76,22 @@ class NativeIntegers(Integers):
         super().__init__(p, planner)
         self.packing, self.threads = "native integers", threads
         self.beats_floats = _beats(p, THROUGH_FLOATS)
-        self.launch = sums_launcher(p, False, threads) if self.beats_floats else None
+
+    @cached_property
+    def launch(self) -> Callable[..., int]:
+        return sums_launcher(self.problem, False, self.threads)
+
+    def outline(self, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> Outline:
+        floats = super().outline(x, weight, y)
+        if not self._sums_at_once(x):
+            return floats._replace(text=f"{floats.text}; large ones in integer arithmetic")
+        near_the_limit = floats._replace(text=f"if a sum may not fit: {floats.text}")
+        return Outline("integer arithmetic", (near_the_limit,))
+
+    def _sums_at_once(self, x: np.ndarray) -> bool:
+        """Many narrow integers go in blocks, and are converted to floats sooner than to int64."""
+        at_once = x.size <= FEW_SAMPLES or (x.dtype in (INT64, UINT64) and x.flags.aligned)
+        return self.beats_floats and at_once
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         if not fits(weight) or (bias is not None and not fits(bias)):
@@ -97,9 +114,7 @@ class NativeIntegers(Integers):
         return not launch(x, y, packed.weight, _NO_BIAS if packed.bias is None else packed.bias)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        # Many narrow integers go in blocks, and are converted to floats sooner than to int64.
-        at_once = x.size <= FEW_SAMPLES or (x.dtype in (INT64, UINT64) and x.flags.aligned)
-        if not (self.beats_floats and at_once and self._summed(self.problem, x, packed, y)):
+        if not (self._sums_at_once(x) and self._summed(self.problem, x, packed, y)):
             super().run(x, packed, y)
 
     def convolve_large(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..outline import Outline
 from ..problem import Problem, ceil_div
 from ..runtime.arrays import empty, native
 from ..strategies.base import Plan
@@ -47,6 +48,10 @@ class OpenEnds(Plan):
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return self.inner.pack(weight, bias), weight, bias, {}
+
+    def outline(self, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> Outline:
+        mend = Outline("if a weight is not finite: do the ends again")
+        return Outline("nothing beyond the signal's ends", (self.inner.outline(x, weight, y), mend))
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p, (inner, weight, bias, known) = self.problem, packed

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..lazy import cached_property
+from ..outline import Outline, stand_ins
 from ..problem import FLOAT32, Problem
 from ..runtime.arrays import contiguous, copy, empty, native
 from ..strategies.base import PlainPlan, Plan, evenly
@@ -96,6 +97,20 @@ class Scatter(PlainPlan):
         grouped = weight.reshape(p.groups, p.c_in, p.c_out, p.taps)
         return grouped, offsets.reshape(p.groups, p.c_out)
 
+    def factors(self, x: np.dtype, weight: np.dtype) -> tuple[np.dtype, np.dtype]:
+        """The dtypes of the child's input and weights."""
+        return x, weight
+
+    def outline(self, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> Outline:
+        p, dtypes = self.problem.sized(x, y), self.factors(x.dtype, weight.dtype)
+        totals = zip((p.batch, p.c_out, p.length), self.block, strict=True)
+        sizes = ((min(total, most), total % most or most) for total, most in totals)
+        children = dict.fromkeys(
+            self.pointwise(_part(p, Block(*block))) for block in product(*sizes)
+        )
+        parts = (self.planner(child).outline(*stand_ins(child, *dtypes)) for child in children)
+        return Outline("transposed, by scattering", (*parts, Outline("add up the products")))
+
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p, (weight, bias), (items, channels, _) = self.problem, packed, self.block
         x = x.reshape(p.batch, p.groups, p.c_in, -1)
@@ -140,6 +155,9 @@ class AlongTaps(Scatter):
 
     def addition(self, part: Problem) -> Problem:
         return part
+
+    def factors(self, x: np.dtype, weight: np.dtype) -> tuple[np.dtype, np.dtype]:
+        return weight, x
 
     def multiply(self, plan: Plan, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         groups, c_in, c_out, taps = weight.shape

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..lazy import cached_property
+from ..outline import Outline
 from ..problem import INT64, Problem, ceil_div, split
 from ..runtime.arrays import contiguous
 from ..strategies.base import Plan, Weights
@@ -130,6 +131,11 @@ class Transposed(Plan):
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return _TransposedWeights(weight, bias)
+
+    def outline(self, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> Outline:
+        gaps = [Outline("fill the outputs that no tap reaches")] * self.has_gaps
+        phases = (plan.outline(x, weight, y) for _, plan in self.plans)
+        return Outline("transposed, by phases", (*gaps, *phases))
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p = self.problem

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from .. import machine
+from ..outline import Outline
 from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, round_up
 from ..runtime.arrays import contiguous
 
@@ -67,6 +68,10 @@ class Plan(ABC):
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         """Write the result for `x` into `y`. Both have three dimensions and any strides."""
 
+    def outline(self, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> Outline:
+        """How it would run, with its children's outlines. Only shapes and dtypes are read."""
+        return Outline(type(self).__name__)
+
 
 def family_of(candidate: str) -> str:
     return candidate.partition(":")[0]
@@ -78,6 +83,7 @@ class Strategy(ABC):
     name: str
     compiled = True  # runs our kernels, on our threads
     uses_blas = False  # whose threads are not ours to limit, and spin for long after a call
+    takes_fewer_taps = False  # its plans find the number of taps from the weights, as they run
 
     @property
     def family(self) -> str:
@@ -90,6 +96,10 @@ class Strategy(ABC):
     def most_threads(self, p: Problem) -> tuple[int, int]:
         """How many could share a run, and how many the packing of weights."""
         return (sys.maxsize, sys.maxsize) if self.compiled else (1, 1)
+
+    def stages(self, p: Problem) -> tuple[Outline, ...]:
+        """What its plan does, if that is more than one pass."""
+        return ()
 
     @abstractmethod
     def work(self, p: Problem) -> Work: ...

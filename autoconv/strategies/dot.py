@@ -41,6 +41,7 @@ def _column_tasks(p: Problem, columns: int) -> tuple[int, int, int]:
 
 class Dot(Strategy):
     name = "direct:dot"
+    takes_fewer_taps = True
 
     def work(self, p: Problem) -> Work:
         itemsize = p.dtype.itemsize

@@ -14,6 +14,7 @@ from ..kernels.layouts import (
     Phases,
 )
 from ..lazy import cached_property
+from ..outline import Outline
 from ..problem import Problem, split
 from ..runtime.arrays import native
 from ..runtime.launcher import launcher
@@ -32,6 +33,13 @@ class Transform(Sliceable):
         phases = split(p.taps, p.stride, p.dilation)
         indices_fit = phases.step < 1 << 40
         return phases.taps >= 2 and indices_fit
+
+    def stages(self, p: Problem) -> tuple[Outline, ...]:
+        return (
+            *super().stages(p),
+            Outline("transform, and mark the outputs at risk"),
+            Outline("if any is marked: do those again"),
+        )
 
 
 def guarded_phases(p: Problem, safe_octaves: int, error_octaves: int) -> Phases:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..outline import Outline
 from ..problem import FLOAT64, Problem, ceil_div, round_up
 from ..runtime.arrays import empty
 from .base import LARGEST_PACKING, LARGEST_SCRATCH, MOST_TERMS, Plan, Strategy, Work, evenly
@@ -78,6 +79,11 @@ class Sliceable(Strategy):
     def work(self, p: Problem) -> Work:
         part = self.slice_of(p)
         return self.whole_work(p) if part is p else self._sliced_work(p, part)
+
+    def stages(self, p: Problem) -> tuple[Outline, ...]:
+        part = self.slice_of(p)
+        sizes = ", ".join(f"{axis}={getattr(part, axis)}" for axis in AXES)
+        return () if part is p else (Outline(f"in slices of {sizes}"),)
 
     def plan(self, p: Problem, threads: int) -> Plan:
         part = self.slice_of(p)

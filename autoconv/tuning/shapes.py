@@ -5,17 +5,15 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import dispatch, machine
-from ..arguments import Layer, Shape, checked_dtype, describe, describe_transposed, integer
-from ..calls import deciding_problem
-from ..functional import apply
+from ..arguments import Layer, Shape, checked_dtype, describe, describe_transposed, integer, variant
+from ..calls import deciding_problem, outline_of
 from ..table.buckets import Bucket
 
 OPTIONS = "stride", "padding", "dilation", "groups", "dtype", "transposed", "output_padding"
@@ -71,20 +69,8 @@ def check_memory(bucket: Bucket) -> None:
         )
 
 
-@contextmanager
-def _recording() -> Iterator[list[Bucket]]:
-    """Afterwards, the problems that this process or its children planned, the most work first."""
-    buckets: list[Bucket] = []
-    with tempfile.NamedTemporaryFile("r") as log:
-        outer = os.environ.get(dispatch.RECORD_VARIABLE, "")
-        os.environ[dispatch.RECORD_VARIABLE] = log.name
-        dispatch.forget()  # a plan is recorded only when it is made
-        try:
-            yield buckets
-        finally:
-            os.environ[dispatch.RECORD_VARIABLE] = outer
-        planned = {Bucket(*json.loads(line)) for line in log}
-    buckets += sorted(planned, key=lambda b: (-b.problem().results * b.problem().terms, b))
+def _most_work_first(buckets: Iterable[Bucket]) -> list[Bucket]:
+    return sorted(set(buckets), key=lambda b: (-b.problem().results * b.problem().terms, b))
 
 
 def buckets_of(shape: Sequence[int], threads: int, **options: Any) -> list[Bucket]:
@@ -94,18 +80,16 @@ def buckets_of(shape: Sequence[int], threads: int, **options: Any) -> list[Bucke
             f"{unknown[0]} is not an option of a shape; these are: {', '.join(OPTIONS)}"
         )
     layer, input_shape, dtype = layer_of(shape, **options)
-    p = deciding_problem(layer, layer.problem(input_shape, dtype))
+    whole = layer.problem(input_shape, dtype)
+    p = deciding_problem(layer, whole)
     if p.dtype.char not in "fd":
         raise ValueError(f"dtype {dtype} has only one strategy, so there is nothing to tune")
     check_memory(Bucket.of(p, threads))
-    if dtype == p.dtype and not layer.transposed:
-        return [Bucket.of(p, threads)]
-    # Reductions plan their blocks and phases as they run, so only a call shows them all.
-    zero = np.zeros((), dtype)
-    x, weight = np.broadcast_to(zero, input_shape), np.broadcast_to(zero, layer.weight_shape)
-    with _recording() as buckets:
-        for prepared in (False, True):
-            apply(layer_of(shape, **options, prepared=prepared)[0], x, weight, None, None)
+    forms = layer, variant(layer, prepared=True)
+    outlines = (outline_of(form, whole, dtype, threads, exact=True) for form in forms)
+    buckets = _most_work_first(
+        Bucket.of(child, threads) for outline in outlines for child, _ in outline.choices()
+    )
     if not buckets:
         raise ValueError("no tap reaches the output, so there is nothing to tune")
     return buckets
@@ -113,15 +97,17 @@ def buckets_of(shape: Sequence[int], threads: int, **options: Any) -> list[Bucke
 
 def recorded_buckets(command: Sequence[str], notes: list[str]) -> list[Bucket]:
     """Run a command, and return the problems that it planned."""
-    with _recording() as buckets:
+    with tempfile.NamedTemporaryFile("r") as log:
+        environment = os.environ | {dispatch.RECORD_VARIABLE: log.name}
         try:
-            status = subprocess.run(command).returncode
+            status = subprocess.run(command, env=environment).returncode
         except KeyboardInterrupt:  # the only way that a server or a training loop ends
             status = 128 + signal.SIGINT
         except OSError as error:
             hint = "; a shape goes after --shape" * command[0].replace(",", "").isdecimal()
             reason = f"{error.strerror}{hint}"
             raise ValueError(f"command {command[0]!r} cannot be run: {reason}") from None
+        buckets = _most_work_first(Bucket(*json.loads(line)) for line in log)
     if not buckets:
         raise ValueError(f"command ended with status {status} and never called autoconv")
     if status:
