@@ -1,14 +1,16 @@
-"""A layer applied to one shape of input: its plan, and its result's shape and memory."""
+"""A layer applied to one shape of input. Every interface looks up a `Call`, and computes it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import numpy as np
 
 from . import dispatch
-from .arguments import ORDINARY, Layer, Shape
-from .problem import FLOAT32, FLOAT64, INT64, Problem
+from .arguments import ORDINARY, Layer, Shape, variant
+from .outline import Outline, stand_ins
+from .problem import FLOAT32, FLOAT64, INT64, Problem, range_top
 from .reductions import scatter, transposed
 from .reductions.dtypes import working_dtype
 from .runtime.memory import allocator
@@ -18,6 +20,8 @@ from .strategies.base import Plan, Strategy, work_of
 SHORT_INPUT = 256  # samples
 SPANS_OF_A_LONG_INPUT = 8
 SLOWER_THAN_COUNTED = 1.4  # are transforms of short signals, beside `direct`
+
+Run = Callable[[np.ndarray, Any, np.ndarray], None]
 
 
 class Nothing(Plan):
@@ -30,12 +34,34 @@ class Nothing(Plan):
         return
 
 
-class Call(NamedTuple):
+class Packings(Protocol):
+    """Keeps packed forms of weights from call to call, as `Weights` does."""
+
+    def packed_for(self, plan: Plan) -> Any: ...
+
+
+@dataclass(slots=True)
+class Call:
     plan: Plan
-    run: Callable[[np.ndarray, Any, np.ndarray], None]  # the plan's, for the rank of this input
+    run: Run  # the plan's, for the rank of this input
     allocate: Callable[[], np.ndarray]
     shape: Shape
     dtype: np.dtype
+
+    def compute(
+        self,
+        x: np.ndarray,
+        weight: np.ndarray,
+        bias: np.ndarray | None,
+        kept: Packings | None = None,
+        y: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """The result, in `y` if that is given. Without `kept`, the weights are packed anew."""
+        if y is None:
+            y = self.allocate()
+        plan = self.plan
+        self.run(x, plan.pack(weight, bias) if kept is None else kept.packed_for(plan), y)
+        return y
 
 
 def _counted_cycles(strategy: Strategy, p: Problem, prepared: bool) -> float:
@@ -50,7 +76,7 @@ def _expected_cycles(prepared: bool, p: Problem) -> float:
     return min(_counted_cycles(s, p, prepared) for s in dispatch.applicable(p) if s.compiled)
 
 
-def scattering(layer: Layer, p: Problem, threads: int = 1) -> scatter.Scatter | None:
+def scattering(layer: Layer, p: Problem, settings: dispatch.Settings) -> scatter.Scatter | None:
     """The quicker way to scatter, if it is expected to beat phases.
 
     A forced strategy always gets phases, and so do integers, whose cropped sums may overflow.
@@ -59,7 +85,10 @@ def scattering(layer: Layer, p: Problem, threads: int = 1) -> scatter.Scatter | 
         return None
     if p.length > SHORT_INPUT and p.length * p.stride > SPANS_OF_A_LONG_INPUT * p.span:
         return None
-    planner = partial(dispatch.plan, settings=dispatch.Settings(threads, prepared=False))
+    planner, threads = (
+        partial(dispatch.plan, settings=settings._replace(prepared=False)),
+        settings.threads,
+    )
     cycles_of = partial(_expected_cycles, False)
     ways = scatter.AlongTaps(p, planner, threads), scatter.AlongTime(p, planner, threads)
     cycles = {way: way.cycles(cycles_of) for way in ways}
@@ -70,22 +99,88 @@ def scattering(layer: Layer, p: Problem, threads: int = 1) -> scatter.Scatter | 
 
 def deciding_problem(layer: Layer, p: Problem) -> Problem:
     """The problem of real floats that does most of a call's work."""
-    if way := scattering(layer, p):
+    if way := scattering(layer, p, dispatch.Settings(1, False)):
         p = way.child
     elif layer.transposed:
         p = transposed.main_child(p)
     return p._replace(batch=max(p.batch, 1), dtype=working_dtype(p.dtype))
 
 
-def check_strategy(layer: Layer, p: Problem) -> None:
+def checked_strategy(layer: Layer, p: Problem) -> Layer:
+    """The layer; without its strategy, if that does not apply and it does not insist."""
     if layer.strategy is None:
-        return
+        return layer
     names = [strategy.name for strategy in dispatch.applicable(deciding_problem(layer, p))]
-    if not any(strategy.name in names for strategy in dispatch.named(layer.strategy)):
-        raise ValueError(
-            f"strategy {layer.strategy!r} does not apply to weight of shape {layer.weight_shape} "
-            f"with stride={layer.stride} in {p.dtype}; these do: {', '.join(names)}"
-        )
+    if any(strategy.name in names for strategy in dispatch.named(layer.strategy)):
+        return layer
+    if not layer.insists:
+        return variant(layer, strategy=None)
+    raise ValueError(
+        f"strategy {layer.strategy!r} does not apply to weight of shape {layer.weight_shape} "
+        f"with stride={layer.stride} in {p.dtype}; these do: {', '.join(names)}"
+    )
+
+
+def planned_lengths(layer: Layer, length: int, outputs: int) -> tuple[int, int]:
+    """The length and outputs that the plan for these is made for."""
+    if length in dispatch.exact_lengths(layer.strategy):
+        return length, outputs
+    return range_top(length, outputs, layer.stride, layer.transposed)
+
+
+def _plan_layer(
+    layer: Layer, p: Problem, threads: int, input_is_native: bool, **purpose: bool
+) -> Plan:
+    """`purpose` has further fields of `dispatch.Settings`."""
+    layer = checked_strategy(layer, p)
+    settings = dispatch.Settings(threads, layer.prepared, layer.strategy, **purpose)
+    planner = partial(dispatch.plan, settings=settings, input_is_native=input_is_native)
+    if p.batch == 0:
+        return Nothing()
+    if layer.transposed:
+        return scattering(layer, p, settings) or transposed.Transposed(p, planner)
+    return planner(p)
+
+
+def planned(layer: Layer, p: Problem) -> Problem:
+    length, outputs = planned_lengths(layer, p.length, p.outputs)
+    return p._replace(length=length, outputs=outputs)
+
+
+def outline_of(
+    layer: Layer,
+    p: Problem,
+    dtype: np.dtype,
+    threads: int,
+    aligned: bool = True,
+    exact: bool = False,
+) -> Outline:
+    """The plan for an input of `dtype`; with `exact`, as it is once this length has been tuned."""
+    is_native, whole = aligned and dtype == p.dtype, p if exact else planned(layer, p)
+    plan = _plan_layer(layer, whole, threads, is_native, exact=exact, sketch=True)
+    return plan.outline(*stand_ins(p, dtype, layer.dtypes[0]))
+
+
+@dispatch.remembered
+def _for_range(
+    layer: Layer,
+    rows: Shape,
+    lengths: tuple[int, int],
+    pad_left: int,
+    dtype: np.dtype,
+    aligned: bool,
+    threads: int,
+    channels_last: tuple[bool, bool],
+) -> tuple[Plan, Run, Shape, np.dtype]:
+    """What the calls of a range share: the plan, its `run`, and the result's rows and dtype."""
+    p = layer.problem_of(rows, lengths, pad_left, dtype, channels_last)
+    plan = _plan_layer(layer, p, threads, aligned and dtype == p.dtype)
+
+    def run_unbatched(x: np.ndarray, packed: Any, y: np.ndarray) -> None:
+        plan.run(x[None], packed, y[None])
+
+    run = plan.run if len(rows) == 2 else run_unbatched
+    return plan, run, (*rows[:-1], layer.channels[1]), p.dtype
 
 
 @dispatch.remembered
@@ -98,23 +193,10 @@ def call_for(
     channels_last: tuple[bool, bool] = ORDINARY,
 ) -> Call:
     """`channels_last` is for the input and for the output."""
-    p = layer.problem(shape, dtype, channels_last)
-    result_shape = (*shape[:-2], layer.channels[1], p.outputs)
-    settings = dispatch.Settings(threads, layer.prepared, layer.strategy)
-    check_strategy(layer, p)
-    planner = partial(
-        dispatch.plan, settings=settings, input_is_native=aligned and dtype == p.dtype
+    outputs, length = layer.checked_outputs(shape), shape[-1]
+    lengths, pad_left = planned_lengths(layer, length, outputs), layer.pad_widths(length)[0]
+    plan, run, rows, dtype = _for_range(
+        layer, shape[:-1], lengths, pad_left, dtype, aligned, threads, channels_last
     )
-    plan: Plan
-    if p.batch == 0:
-        plan = Nothing()
-    elif layer.transposed:
-        plan = scattering(layer, p, threads) or transposed.Transposed(p, planner)
-    else:
-        plan = planner(p)
-
-    def run_unbatched(x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        plan.run(x[None], packed, y[None])
-
-    run = plan.run if len(shape) == 3 else run_unbatched
-    return Call(plan, run, allocator(result_shape, p.dtype), result_shape, p.dtype)
+    shape = *rows, outputs
+    return Call(plan, run, allocator(shape, dtype), shape, dtype)

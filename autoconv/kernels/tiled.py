@@ -158,17 +158,22 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
     block, row = index // row_blocks, index % row_blocks * t.rows
     place, rows = as_ints(scratch + t.place_at), lesser(t.rows, p.c_out - row)
     group = locate(p, t, block, place)
+    if group >= p.groups:
+        return 0
     firsts, counts = (place[0], place[1], place[2]), (place[3], place[4], place[5])
     (item, tile, residue), (items, tiles, residues) = firsts, counts
     width = ceil_div(items * tiles * residues, lanes()) * lanes()
 
+    terms, offsets = t.pieces * split.phases * p.c_in, as_ints(scratch + job.offsets_at)
     marked = 0
     if previous // row_blocks != block:  # else this thread still holds the transformed block
         find_tiles(job, scratch, counts)
+        for term in range(terms):
+            offsets[term] = term * width
         marked = transform_input(p, job, a, scratch, group, firsts, counts)
         marked |= screen(p, t, a, scratch, group, firsts, counts)
 
-    terms, z = t.pieces * split.phases * p.c_in, scratch + job.z_at
+    z = scratch + job.z_at
     for product in range(t.products):
         multiply(
             (job.band, job.last_band, job.sum_block),
@@ -177,7 +182,7 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
             terms,
             step(a.w, 0),
             scratch + job.u_at + product * job.u_step,
-            job.offsets + (width // lanes() - 1) * terms,
+            offsets,
             z + product * job.z_step,
             width,
             zero(),

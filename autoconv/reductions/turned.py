@@ -33,6 +33,12 @@ class Turned(Lowered):
         )
         return a_block * p.results / child.results
 
+    def summary(self, x: np.dtype, weight: np.dtype) -> str:
+        return "channels-last arrays turned"
+
+    def solved_as(self, child: Problem, x: np.dtype, weight: np.dtype) -> Problem:
+        return child._replace(channels_last_input=0, channels_last_output=0)
+
     def convolve(self, child: Problem, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         if self.problem.channels_last_input:
             x = contiguous(x, x.dtype)

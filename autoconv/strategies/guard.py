@@ -8,15 +8,14 @@ import numpy as np
 from ..kernels.layouts import (
     CELL,
     FACTS,
-    FIRST_TAPS,
-    INNER_TAPS,
     ROW,
     SUMMARY,
     SURVEYED_AT_ONCE,
     Phases,
 )
 from ..lazy import cached_property
-from ..problem import Problem, ceil_div, split
+from ..outline import Outline
+from ..problem import Problem, split
 from ..runtime.arrays import native
 from ..runtime.launcher import launcher
 from .base import Plan, plain_bias
@@ -24,6 +23,7 @@ from .repair import Repair
 from .slices import Sliceable
 
 CYCLES_A_ROW = 60  # to dismiss a trained one
+CYCLES_A_LINE = 20  # to mark its ends
 
 
 class Transform(Sliceable):
@@ -33,6 +33,13 @@ class Transform(Sliceable):
         phases = split(p.taps, p.stride, p.dilation)
         indices_fit = phases.step < 1 << 40
         return phases.taps >= 2 and indices_fit
+
+    def stages(self, p: Problem) -> tuple[Outline, ...]:
+        return (
+            *super().stages(p),
+            Outline("transform, and mark the outputs at risk"),
+            Outline("if any is marked: do those again"),
+        )
 
 
 def guarded_phases(p: Problem, safe_octaves: int, error_octaves: int) -> Phases:
@@ -47,29 +54,11 @@ class Transformed(NamedTuple):
     finite: bool = False  # all weights are known to be
 
 
-def mark_open_ends(p: Problem, surveyed: np.ndarray, marks: np.ndarray) -> bool:
-    """Mark the outputs that read only a part of the weights unlike the whole, if there are any."""
-    first_taps, last_taps, inner_taps = map(int, surveyed[FIRST_TAPS : INNER_TAPS + 1].tolist())
-    left, right = 0, p.outputs
-    if last_taps:
-        left = ceil_div(p.pad_left - (p.taps - last_taps - 1) * p.dilation, p.stride)
-    if first_taps:
-        right = ceil_div(p.length + p.pad_left - first_taps * p.dilation, p.stride)
-    if p.length < p.span and p.length // p.dilation <= inner_taps:
-        left = p.outputs
-    if left > 0:
-        marks[..., : ceil_div(left, CELL)] = 1
-    if right < p.outputs:
-        marks[..., max(right, 0) // CELL :] = 1
-    return left > 0 or right < p.outputs
-
-
 class GuardedPlan(Plan):
     """A transform, then a repair of the outputs that it has marked."""
 
     def __init__(self, p: Problem, threads: int, launch: Callable[..., int]) -> None:
         self.problem, self.threads, self.launch = p, threads, launch
-        self.marks_shape = p.batch, p.groups, ceil_div(p.outputs, CELL)
 
     @cached_property
     def repair(self) -> Repair:
@@ -83,6 +72,11 @@ class GuardedPlan(Plan):
         p = self.problem
         cycles = CYCLES_A_ROW * p.groups * p.c_out + p.terms
         return launcher("survey.task", p, (), 1, cycles, 1, SURVEYED_AT_ONCE + FACTS)
+
+    @cached_property
+    def _mark_ends(self) -> Callable[..., int]:
+        p = self.problem
+        return launcher("guard.ends_task", p, (), 1, CYCLES_A_LINE * p.batch * p.groups, 1)
 
     def survey(self, weight: np.ndarray, bias: np.ndarray | None) -> tuple[np.ndarray, ...]:
         """Both as kernels take them, and what `kernels/survey.py` finds."""
@@ -98,12 +92,13 @@ class GuardedPlan(Plan):
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         plain, (weight, bias, operands, refused, finite), surveyed = packed
-        marks = np.zeros(self.marks_shape, np.uint8)
+        p = self.problem
+        marks = np.zeros((p.batch, p.groups, -(-p.outputs_in(y) // CELL)), np.uint8)
         marked = 0
         if refused is None or not refused.all():
             marked = self.launch(x, y, weight, bias, marks, surveyed, *operands)
-        if self.problem.open_ends:
-            marked |= mark_open_ends(self.problem, surveyed, marks)
+        if p.open_ends:
+            marked |= self._mark_ends(x, y, weight, bias, marks, surveyed)
         if refused is not None:
             marks[:, refused], marked = 1, marked or refused.any()
         if marked:

@@ -40,11 +40,6 @@ def weight_matrix(strategy: "Tiles", taps: int, dtype: np.dtype) -> np.ndarray:
     return np.ascontiguousarray(algorithm.weight_matrix(taps), dtype)
 
 
-@lru_cache(64)
-def _term_offsets(terms: int, lanes: int, width: int) -> np.ndarray:
-    return np.arange(lanes, width + 1, lanes)[:, None] * np.arange(terms)
-
-
 class Tiles(Transform):
     """A subclass names the algorithm and says what it costs."""
 
@@ -203,7 +198,7 @@ class TiledPlan(GuardedPlan):
             channels=channels,
             rows_staged=rows_staged,
             width=width,
-            offsets=_term_offsets(terms, lanes, width),
+            offsets_at=scratch.take_words(terms),
             lanes_at=scratch.take_words(width),
             u_at=scratch.take(products * u_step),
             u_step=u_step,

@@ -163,8 +163,8 @@ def _draw(d: _Draws, kind: Callable[[_Draws], Sizes], dtype: str, threads: int) 
             scale * pairs * results * taps <= MOST_PRODUCTS
             and scale * (elements + 2 * pairs * sizes["kernel"]) <= MOST_ELEMENTS
         ):
-            fields: dict[str, Any] = {"length": length, "dtype": dtype, "threads": threads}
-            return Bucket(**(fields | sizes))
+            fields: dict[str, Any] = {**sizes, "length": length, "dtype": dtype}
+            return Bucket(**fields, threads=threads)
 
 
 def standard_buckets(threads: int) -> Iterator[Bucket]:

@@ -43,8 +43,9 @@ def compile_everything() -> Iterator[None]:
         arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))
         yield
     for dtype in (FLOAT32, FLOAT64):
-        linker.address("overlap_add.task", dtype.itemsize)
-        yield
+        for task in "overlap_add.task", "guard.ends_task":
+            linker.address(task, dtype.itemsize)
+            yield
         lanes = machine.isa().lanes(dtype.itemsize)
         for groups, c_out in (2, 1), *((1, n * lanes) for n in range(1, MOST_VECTORS + 1)):
             STRATEGIES["direct:channels"].plan(
