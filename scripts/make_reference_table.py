@@ -7,6 +7,8 @@ import os
 import shutil
 import tempfile
 
+BUCKETS = 2432  # more than a user waits for
+
 # Where these are set they slow NumPy, which would count against im2col.
 for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(name, None)
@@ -17,7 +19,9 @@ def main() -> None:
         os.environ["AUTOCONV_CACHE_DIR"] = folder
         import autoconv
         from autoconv.table.storage import reference_path
+        from autoconv.tuning import search
 
+        search.FULL_BUCKETS = BUCKETS
         result = autoconv.tune(budget=540)
         print(result)
         print("Wrote", shutil.copy(result.path, reference_path()))

@@ -207,6 +207,8 @@ class TiledJob(NamedTuple):
     tiling: Tiling
     forward: Function
     inverse: Function
+    forward_across: Function  # or 0; see `kernels/across.py`
+    inverse_across: Function
     band: Function
     last_band: Function
     sum_block: int

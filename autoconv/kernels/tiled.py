@@ -6,6 +6,7 @@ where a term is (piece, phase, channel); `z` holds the sums as (product, row, ti
 """
 
 from ..problem import Problem
+from .across import runs_across, store_across, transform_across
 from .copy import copy, copy_matrix
 from .exactness import keep_exact, note_traits, reads_an_end
 from .guard import mark, raise_peaks, screen_channel
@@ -165,12 +166,15 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
     width = ceil_div(items * tiles * residues, lanes()) * lanes()
 
     terms, offsets = t.pieces * split.phases * p.c_in, as_ints(scratch + job.offsets_at)
-    marked = 0
+    across, marked = runs_across(job, a, residues), 0
     if previous // row_blocks != block:  # else this thread still holds the transformed block
-        find_tiles(job, scratch, counts)
         for term in range(terms):
             offsets[term] = term * width
-        marked = transform_input(p, job, a, scratch, group, firsts, counts)
+        if across:
+            transform_across(p, job, a, scratch, group, firsts, counts)
+        else:
+            find_tiles(job, scratch, counts)
+            marked = transform_input(p, job, a, scratch, group, firsts, counts)
         marked |= screen(p, t, a, scratch, group, firsts, counts)
 
     z = scratch + job.z_at
@@ -193,6 +197,9 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
     first = tile * t.hop * split.residues + residue
     for done in range(0, rows, job.rows_staged):
         count, channel = lesser(job.rows_staged, rows - done), group * p.c_out + row + done
+        if across:
+            marked |= store_across(p, job, a, scratch, (done, count, channel), firsts, counts)
+            continue
         bias, bias_step = a.bias.data + channel * step(a.bias, 0), step(a.bias, 0)
         steps, starts = (count, t.plane, job.z_step), scratch + job.lanes_at
         spoilt = invoke(

@@ -26,7 +26,7 @@ STRATEGIES: dict[str, Strategy] = {
         Dot(),
         Channels(),
         *_TILES,
-        *map(ChannelTiles, _TILES[1:]),  # 4 points save too little to repay two more kernels
+        *map(ChannelTiles, _TILES[1:]),  # 4 points seldom win, and tuning takes time
         *map(Fft, (2, 4, 8, 16)),
         Partitioned(),
     )

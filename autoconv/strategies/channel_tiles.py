@@ -12,7 +12,6 @@ from .. import machine
 from ..kernels.layouts import ANY_TRAITS, BY_CHANNEL, ChannelTilesJob, ColumnWeightsJob
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
-from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from .base import Plan, Work, beyond, evenly, sum_block, traffic, turning, work_of
 from .columns import column_bias, column_shape, columns_job, weight_packer
@@ -94,12 +93,12 @@ class ChannelTilesPlan(GuardedPlan):
         u_step, z_step = (odd_lines(height * n, itemsize) for n in (term_step, columns.width))
         scratch = Scratch()
         scratch.take(residues * tiles.line_step(cut, count) * position_step)
-        algorithm = itemsize, tiles.family, tiles.size
+        forward, inverse = tiles.kernels("channel_transforms", itemsize)
         job = ChannelTilesJob(
             tiling=tiling_of(tiles, p, block, rows, scratch),
             columns=columns,
-            forward=linker.address("channel_transforms.forward", *algorithm),
-            inverse=linker.address("channel_transforms.inverse", *algorithm),
+            forward=forward,
+            inverse=inverse,
             position_step=position_step,
             term_step=term_step,
             shares_at=scratch.take(channels),
@@ -136,10 +135,10 @@ class ChannelTilesPlan(GuardedPlan):
         return self.tiles.whole_plan(self.problem, self.threads)
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
-        weight, bias, surveyed = self.survey(weight, bias)
+        weight, offsets, surveyed = self.survey(weight, bias)
         if surveyed[ANY_TRAITS] or surveyed[BY_CHANNEL]:
             return False, self._along_time.pack(weight, bias)
-        return True, (weight, self.transform_weights(weight, bias), surveyed)
+        return True, (weight, self.transform_weights(weight, offsets), surveyed)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         (super().run if packed[0] else self._along_time.run)(x, packed[1], y)

@@ -20,7 +20,9 @@ from .guard import GuardedPlan, Transform, Transformed, guarded_phases
 
 STAGED = 12 << 10  # bytes of lines on their way in or out
 USUAL_WIDTH = 96  # tiles in a block with many terms
+MANY_VECTORS = 4  # of residues, beside which a few left over cost little
 RULE_1_OCTAVES = 10  # above eps
+STAGED_ACROSS = 64 << 10  # where they are copied in short runs, which must be many
 SUM_BLOCK = 256  # terms; short, since the inverse transform magnifies a sum's rounding
 
 
@@ -38,6 +40,14 @@ class Cut(NamedTuple):
 def weight_matrix(strategy: "Tiles", taps: int, dtype: np.dtype) -> np.ndarray:
     algorithm = ALGORITHMS[strategy.family](strategy.size)
     return np.ascontiguousarray(algorithm.weight_matrix(taps), dtype)
+
+
+def _runs_across(p: Problem) -> bool:
+    """Whether blocks have whole vectors of residues, which lie side by side."""
+    lanes = machine.isa().lanes(p.dtype.itemsize)
+    fills = p.dilation % lanes == 0 or p.dilation >= MANY_VECTORS * lanes
+    ordinary = not p.channels_last_input and not p.channels_last_output
+    return fills and ordinary and p.stride == 1 and p.outputs >= p.dilation
 
 
 class Tiles(Transform):
@@ -68,6 +78,14 @@ class Tiles(Transform):
         """Room for the samples of so many tiles, and for what their last quad overruns."""
         return tiles * cut.hop + max(cut.pieces * cut.taps, self.size) + 3
 
+    def kernels(self, module: str, itemsize: int) -> tuple[int, int]:
+        """The addresses of the forward and the inverse transform."""
+        forward, inverse = (
+            linker.address(f"{module}.{way}", itemsize, self.family, self.size)
+            for way in ("forward", "inverse")
+        )
+        return forward, inverse
+
     def idle_terms(self, p: Problem, cut: Cut) -> int:
         """How many terms at the end of the last product have no weight."""
         return 0
@@ -86,14 +104,15 @@ class Tiles(Transform):
         vectors = ceil_div(lines * ceil_div(p.outputs, residues * hop), lanes)
         blocks, channels = ceil_div(vectors, 6), p.groups * p.c_out
         weight_bytes = self.products * channels * terms * itemsize
-        scattered = hop * (1 if step == 1 else 3)
+        scattered = hop * (1 if step == 1 or _runs_across(p) else 3)
         transform, (reading, writing) = self.transform_cycles + scattered, turning(p)
+        runs = lines / lanes if _runs_across(p) else lines
         a_weight = 0.6 + self.products / (2 * lanes)
         return Work(
             call=8000,
             arithmetic=p.groups * products * tile_cycles(p.c_out, vectors),
-            reading=p.groups * (vectors * terms * transform + 10 * lines * p.c_in) + reading,
-            writing=channels * (vectors * transform + 10 * lines) + writing,
+            reading=p.groups * (vectors * terms * transform + 10 * runs * p.c_in) + reading,
+            writing=channels * (vectors * transform + 10 * runs) + writing,
             steps=p.groups * (blocks * (600 + self.products * (30 + 8 * p.c_out)) + 200 * lines),
             **traffic(p, weight_bytes, blocks),
             packing=channels * (terms * piece_taps * a_weight + 80 * pieces),
@@ -119,10 +138,12 @@ def _fullest(unit: int, units: int, width: int, tile: int) -> int:
     return next(count for count in counts if lanes_used(count) <= 1.04 * least)
 
 
-def block_of_tiles(p: Problem, cut: Cut, width: int, tile: int) -> tuple[Triple, int]:
+def block_of_tiles(
+    p: Problem, cut: Cut, width: int, tile: int, unit: int = 1
+) -> tuple[Triple, int]:
     """The items, tiles and residues of a block of about `width` tiles, and the number of blocks.
 
-    The register tile takes `tile` of them at a time.
+    The register tile takes `tile` of them at a time. Residues come in whole `unit`s.
     """
     apart = split(p.taps, p.stride, p.dilation).residues
     all_tiles, all_residues = ceil_div(p.outputs, apart * cut.hop), min(apart, p.outputs)
@@ -133,6 +154,7 @@ def block_of_tiles(p: Problem, cut: Cut, width: int, tile: int) -> tuple[Triple,
         tiles = _fullest(residues, tiles, width, tile)
     else:
         items = _fullest(residues * tiles, p.batch, width, tile)
+    residues -= residues % unit
     blocks = ceil_div(p.batch, items) * ceil_div(all_tiles, tiles)
     return (items, tiles, residues), blocks * p.groups * ceil_div(all_residues, residues)
 
@@ -172,7 +194,7 @@ class TiledPlan(GuardedPlan):
         weights_stay = products * terms * p.c_out * itemsize <= l2 // 2
         tile = isa.tile_columns(isa.tile_rows) * lanes
         wanted = round_up(max(1, (1024 // hop if weights_stay else 192) // itemsize), tile)
-        block, blocks = block_of_tiles(p, self.cut, wanted, tile)
+        block, blocks = block_of_tiles(p, self.cut, wanted, tile, lanes if _runs_across(p) else 1)
         items, tiles, residues = block
         width = round_up(items * tiles * residues, lanes)
 
@@ -183,7 +205,7 @@ class TiledPlan(GuardedPlan):
         rows = min(p.c_out, evenly(p.c_out, rows, isa.tile_rows))
 
         plane = odd_lines(items * residues * strategy.line_step(self.cut, tiles), itemsize)
-        staged = max(1, STAGED // (plane * itemsize))
+        staged = max(1, (STAGED_ACROSS if _runs_across(p) else STAGED) // (plane * itemsize))
         channels = min(p.c_in, round_up(ceil_div(staged, phases), 4))
         rows_staged = min(rows, round_up(staged, max(4, min(p.interleave, 16))))
         u_step, z_step = odd_lines(terms * width, itemsize), odd_lines(rows * width, itemsize)
@@ -191,8 +213,8 @@ class TiledPlan(GuardedPlan):
         scratch.take(max(channels * phases, rows_staged) * plane)
         job = TiledJob(
             tiling_of(strategy, p, block, rows, scratch),
-            linker.address("transforms.forward", itemsize, strategy.family, strategy.size),
-            linker.address("transforms.inverse", itemsize, strategy.family, strategy.size),
+            *strategy.kernels("transforms", itemsize),
+            *(strategy.kernels("channel_transforms", itemsize) if _runs_across(p) else (0, 0)),
             *bands(p.c_out, itemsize),
             sum_block=sum_block(terms, SUM_BLOCK),
             channels=channels,

@@ -57,7 +57,7 @@ def compile_everything() -> Iterator[None]:
             yield
         for strategy in STRATEGIES.values():
             for rows in range(1, machine.isa().tile_rows + 1):
-                p = Problem(1, 1, 1, rows, 16, 8, 9, dtype=dtype)
+                p = Problem(1, 1, 1, rows, 9 * lanes, lanes, 9, dilation=lanes, dtype=dtype)
                 strategy.plan(p, 1).pack(np.resize([-0.5], (rows, 1, 9)), None)
                 yield
 

@@ -24,8 +24,8 @@ from .run import Run
 from .shapes import buckets_of, recorded_buckets
 from .timing import OutOfTime
 
-FULL_BUCKETS, FULL_SECONDS = 2432, 230
-QUICK_BUCKETS, QUICK_SECONDS = 304, 38
+FULL_BUCKETS, FULL_SECONDS = 1824, 230
+QUICK_BUCKETS, QUICK_SECONDS = 228, 38
 
 
 @dataclass(frozen=True)

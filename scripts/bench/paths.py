@@ -10,6 +10,7 @@ from typer import BadParameter, Option
 
 from .catalog import matches, read_layers, select
 from .layer import NUMPY_MODES, Data, Layer
+from .layouts import channels_last
 from .options import Names
 from .peers import INSTALLED, ONE_SHOT, build_peers, contest, fastest, tensors, torch_forms
 from .report import duration, progress, show, times
@@ -27,9 +28,6 @@ def _against_first(calls: dict[str, Call]) -> Rows:
 
 
 def _layouts(layer: Layer) -> Rows:
-    def channels_last(array: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(array.swapaxes(1, 2)).swapaxes(1, 2)
-
     data = layer.data()
     turned, out = data._replace(x=channels_last(data.x)), layer.call(data)()
     calls = {
