@@ -166,7 +166,11 @@ class FftPlan(GuardedPlan):
         relief = MOST_RELIEF - launch(weight, spectra, norms)
         # No value on the way can exceed the input's peak by more than this for a norm of 1.
         growth = 4.0 * self.job.fourier.size**2 * p.c_in
-        room, largest, refused = LARGEST[p.dtype.itemsize] / growth, float(norms.max()), None
+        room, largest, refused = (
+            LARGEST[p.dtype.itemsize] / growth,
+            norms.item(norms.argmax()),
+            None,
+        )
         if not largest < room / LEAST_LIMIT:
             largest, bias, refused = _without_outliers(p, norms, bias, room / LEAST_LIMIT)
         limits = np.array([room / (largest + 1), relief], p.dtype)

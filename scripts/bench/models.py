@@ -1,6 +1,7 @@
 """Whole PyTorch models in inference, before and after autoconv.torch.accelerate."""
 
 import copy
+import tracemalloc
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +14,7 @@ from .peers import need_torch
 from .report import console, duration, progress, show, times
 from .timing import ALL_THREADS, race, use_threads
 
+FRAMES = 32, 60, 100, 150, 258, 400
 Wav = Annotated[
     Path | None,
     Option(exists=True, dir_okay=False, help="Speech for wav2vec 2.0 to transcribe both ways."),
@@ -56,6 +58,31 @@ def models(
             rows.append((network, size, *spent, times(theirs / ours), times(theirs / pooled)))
     columns = ["model", "input", ">PyTorch", ">accelerated", ">lead", ">lead on our own pool"]
     show("Whole models, in inference", columns, rows)
+    if "hifigan" in chosen:
+        _kept_memory()
+
+
+def _kept_memory() -> None:
+    import torch
+
+    from autoconv.torch import accelerate
+
+    from .networks import hifigan
+
+    fast = accelerate(hifigan().model.eval())
+    weights = sum(parameter.nbytes for parameter in fast.parameters())
+    rows = []
+    tracemalloc.start()  # which sees NumPy's arrays, and not PyTorch's tensors
+    for frames in FRAMES:
+        with torch.inference_mode():
+            fast(torch.randn(1, frames, 80))
+        rows.append((frames, f"{tracemalloc.get_traced_memory()[0] / 1e6:.0f} MB"))
+    tracemalloc.stop()
+    show(
+        f"Memory kept by HiFi-GAN, with {weights / 1e6:.0f} MB of weights",
+        ["after frames", ">kept"],
+        rows,
+    )
 
 
 def _measure(plain: Any, fast: Any, x: Any, rounds: int, label: str) -> dict[str, float]:

@@ -3,9 +3,14 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
+
+import autoconv
+from autoconv import signal
 
 from .catalog import random_layers
 from .layer import Layer
@@ -24,12 +29,17 @@ import {arrays}, {library}
 print(time.perf_counter() - start)
 """
 
-MEMORY = """
+PEAK = """
 import resource, sys
 import numpy as np, autoconv
 def peak():
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+"""
+
+MEMORY = (
+    PEAK
+    + """
 w = np.ones(({l.c_out}, {l.c_in} // {l.groups}, {l.kernel}), np.float32)
 x = np.ones(({l.n}, {l.c_in}, {l.length}), np.float32)
 autoconv.conv1d(x[:1, :1, :8], w[:1, :1, :3])  # loads the runtime
@@ -37,6 +47,27 @@ before = peak()
 y = autoconv.conv1d(x, w, **{l.options})
 print(peak() - before - y.nbytes)
 """
+)
+
+GROWTH = (
+    PEAK
+    + """
+signal, w = np.ones((4, 32, 3000), np.float32), np.ones((32, 32, 5), np.float32) / 3
+w[..., 0] *= -1
+def call(x):
+    {call}
+for length in range(3000, 500, -250):  # loads the kernels
+    call(signal[..., :length])
+before = peak()
+for length in range(500, 3000):
+    call(signal[..., :length])
+print(peak() - before)
+"""
+)
+GROWING = {
+    "conv1d": "autoconv.conv1d(x, w, padding=2)",
+    "conv1d_backward": "autoconv.conv1d_backward(x, x, w, padding=2)",
+}
 
 GIBIBYTE_INPUTS = [
     Layer(1, 32, 32, 2**23, 7, pad_left=3, pad_right=3, padding_mode="reflect"),
@@ -46,11 +77,13 @@ GIBIBYTE_INPUTS = [
 
 
 def overhead(memory: bool = True) -> None:
-    """A tiny call, start-up, the first call on a new shape, and memory on a 1 GiB input."""
+    """A tiny call, start-up, the first call on a new shape or length, and memory."""
     _tiny_call()
     _start_up()
     _first_call()
+    _new_length()
     if memory:
+        _growth()
         _memory()
 
 
@@ -92,6 +125,36 @@ def _first_call() -> None:
     row = [duration(max(value, 0)) for value in np.percentile(extra[100:], [50, 90])]
     title = "First call on a new shape, beyond a repeat call (after 100 others loaded the kernels)"
     show(title, [">median", ">90th percentile"], [row])
+
+
+def _new_length() -> None:
+    layer = Layer(1, 16, 16, 4096, 5, pad_left=2, pad_right=2)
+    data = layer.data()
+    w, prepared = data.w, layer.prepare(data)
+    calls: dict[str, Callable[[np.ndarray], object]] = {
+        "conv1d": partial(autoconv.conv1d, weight=w, padding=2),
+        "prepared": prepared,
+        "conv_transpose1d": partial(autoconv.conv_transpose1d, weight=w, stride=2),
+        "conv1d, float16": lambda x: prepared(x.astype(np.float16)),
+        "signal.convolve": lambda x: signal.convolve(x[0, 0], w[0, 0]),
+        "conv1d_backward": lambda x: autoconv.conv1d_backward(x, x, w, padding=2),
+    }
+    rows = []
+    for name, function in calls.items():
+        extra = []
+        for length in range(1000, 2000):
+            call = partial(function, data.x[..., :length])
+            extra.append(elapsed(call) - elapsed(call))
+        rows.append((name, *(duration(max(value, 0)) for value in np.percentile(extra, [50, 90]))))
+    show("A call on a new length, beyond a repeat", ["call", ">median", ">90th percentile"], rows)
+
+
+def _growth() -> None:
+    rows = []
+    for name, call in GROWING.items():
+        growth = min(_child(GROWTH.format(call=call)) for _ in range(2))  # the first may compile
+        rows.append((name, f"{growth / 2**20:.1f} MiB"))
+    show("Growth of memory over 2,500 lengths", ["call", ">growth"], rows)
 
 
 def _memory() -> None:

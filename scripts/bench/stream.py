@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +14,18 @@ from .report import duration, progress, show, summarise, times, versus
 from .timing import ALL_THREADS, elapsed, race, use_threads
 
 RATE, CHUNK, TAPS = 48_000, 256, 96_000
+STACK = [Layer(1, 64, 64, 480, 3, pad_left=2 * 2**i, dilation=2**i) for i in range(8)]
+SHORTEST, LONGEST, STEPS = 200, 480, 2000
 
 
 def stream(
     file: File = CSV, kind: Kinds = "small", name: Names = "", threads: Threads = ALL_THREADS
 ) -> None:
-    """One stream step against the fastest peer, and 96,000 taps in 256-sample chunks."""
+    """One stream step against the fastest peer, chunks of uneven size, and a long filter."""
     use_threads(threads)
     _steps(select((layer for layer in read_layers(file) if not layer.transposed), kind, name))
     use_threads(1)
+    _uneven_chunks()
     _long_filter()
 
 
@@ -43,6 +47,27 @@ def _steps(layers: list[Layer]) -> None:
         leads.append((layer.kind, layer, seconds[peer] / seconds["step"]))
     show("One stream step", ["layer", ">chunk", ">step", ">lead", "over"], rows)
     summarise("A step over the fastest peer", leads)
+
+
+def _uneven_chunks() -> None:
+    layers, signal = [layer.prepare(layer.data()) for layer in STACK], STACK[0].data().x
+    sizes = {
+        f"{(SHORTEST + LONGEST) // 2} samples": [(SHORTEST + LONGEST) // 2] * STEPS,
+        f"{SHORTEST} to {LONGEST}": np.random.default_rng(0).integers(SHORTEST, LONGEST + 1, STEPS),
+    }
+
+    def step(streams: list[Any], chunk: np.ndarray) -> None:
+        for each in streams:
+            chunk = each(chunk)
+
+    rows = []
+    for name, counts in sizes.items():
+        streams = [layer.stream() for layer in layers]
+        step(streams, signal)  # loads the kernels
+        seconds = [elapsed(partial(step, streams, signal[..., :count])) for count in counts]
+        rows.append((name, *map(duration, np.percentile(seconds, [50, 99, 100]))))
+    title = f"A stack of {len(STACK)} streams of 64 channels, one thread"
+    show(title, ["chunks", ">median", ">99th", ">slowest"], rows)
 
 
 def _long_filter() -> None:
