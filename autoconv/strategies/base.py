@@ -21,7 +21,7 @@ LAST_LEVEL_CACHE = 16 << 20  # bytes that a call can count on, about
 LARGEST_PACKING = 1 << 30  # bytes of transformed weights
 MOST_TERMS = 1 << 24  # two levels of sums hold the accuracy rules up to here
 LARGEST_SCRATCH = 1 << 27  # bytes a thread
-OLDER_FORMS = 1 << 26  # bytes, over all layers, of packed forms that are not a layer's newest
+OLDER_FORMS = 1 << 25  # bytes, over all layers, of packed forms that are not a layer's newest
 MOST_OLDER_FORMS = 1024
 _NO_BIAS = {dtype: np.broadcast_to(np.zeros(1, dtype), 2**31) for dtype in (FLOAT32, FLOAT64)}
 

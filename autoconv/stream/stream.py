@@ -66,7 +66,8 @@ class Stream:
         self._chunk_dtype: np.dtype | None = None
         self._dtypes = set(self._layer.dtypes)
         self._dtype = result_dtype(*self._dtypes)
-        self._history, self._seen = History(self._rows, self._dtype), 0
+        self._history = History(self._rows, self._dtype)
+        self._seen = self._last_count = 0
         self._steps: dict[Hashable, Step] = {}  # whose views are of the history's present buffer
         # Positions count from before the cropping, or the padding, on the left.
         self._position = self._left if self._layer.transposed else 0
@@ -102,8 +103,10 @@ class Stream:
         """The first sample that a later output, or the right padding, may read."""
         if self._unpadded:
             return 0
-        read = min(part.first_read(max(part.done, self._position)) for part in self._parts)
-        return min(read - self._layer.transposed, self._history.stop - self._right - 1)
+        needed, transposed = self._history.stop - self._right - 1, self._layer.transposed
+        for part in self._parts:
+            needed = min(needed, part.first_read(max(part.done, self._position)) - transposed)
+        return needed
 
     def _append(self, x: np.ndarray) -> Arrival:
         history, count = self._history, x.shape[-1]
@@ -180,12 +183,17 @@ class Stream:
             self._steps = {}
         elif self._may_recur(x, start):
             self._steps[state] = Step(arrival, self._position - start, compute)
+        self._last_count = arrival.added
         return compute()
 
     def _may_recur(self, x: np.ndarray, start: int) -> bool:
-        """Not near the signal's start, with parts that work ahead, or if values need a check."""
-        first, *others = self._parts
-        return not others and first.first_read(start) > 0 and x.dtype.char not in UINT64_CODES
+        """Whether a step is worth remembering, and depends on nothing but its state."""
+        return (
+            x.shape[-1] == self._last_count
+            and len(self._parts) == 1  # others work ahead
+            and self._parts[0].first_read(start) > 0
+            and x.dtype.char not in UINT64_CODES  # whose values are checked
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_steps": {}}  # copies of their views would share no memory
