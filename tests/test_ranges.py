@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -197,3 +198,19 @@ def test_explaining_links_no_kernel(options, monkeypatch):
     explanation = make((2, 4, 6, 900, 7), **options).explain()
     assert f"{explanation.strategy}, planned for" in str(explanation.plan)
     assert str(explanation.plan).splitlines()[0] in str(explanation)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_steps_that_a_stream_remembers(seed):
+    rng = np.random.default_rng(seed)
+    kind = ("float32", "float64", "int64", "complex64", "float16")[seed % 5]
+    w, x = (rng.integers(-3, 4, (2, 2, size)).astype(kind) for size in (rng.integers(1, 9), 700))
+    stride, dilation, *padding = rng.integers((1, 1, 0, 0), (5, 4, 12, 12))
+    prepare = autoconv.prepare_transpose if seed % 2 else autoconv.prepare
+    layer = prepare(w, stride=stride, dilation=dilation, padding=padding)
+    stream, results = layer.stream(), []
+    for run in np.array_split(x, 4, axis=-1):
+        size = rng.choice([1, 2, 3, 5, 8])
+        results += [stream(run[..., i : i + size]) for i in range(0, run.shape[-1], size)]
+        stream = deepcopy(stream)
+    assert_array_equal(np.concatenate([*results, stream.flush()], axis=-1), layer(x))

@@ -62,9 +62,12 @@ class OpenEnds(Plan):
                 solve_outputs(p, x, w, bias, y, place, self.threads, padded=False)
             return
         self.inner.run(x, inner, y)
-        if not known:  # such a weight spoils every output of its row, which is quicker to see
+        # Such a weight spoils every output of its row, which is quicker to see.
+        if self.one_row and math.isfinite(y.item(0)):
+            return
+        if not known:
             known["used"] = True
-            if math.isfinite(y.item(0)) if self.one_row else all_finite(y[0, :, : p.out_step]):
+            if all_finite(y[0, :, : p.out_step]):
                 return
         if len(spoilt := _spoilt_groups(weight, p.groups, known)):
             self._mend(x, native(weight, y.dtype), bias, spoilt, y)

@@ -12,7 +12,7 @@ from ..runtime.arrays import copy, empty
 
 ROOM = 1 << 12  # samples, over all rows
 MOST_CHUNKS = 16  # that room is made for
-SHORT_ROW = 256  # samples
+SHORT_ROW = 96  # samples
 WORTH_THREADS = 1 << 15  # samples of a chunk; each thread then finds its rows in its own cache
 
 

@@ -99,7 +99,8 @@ def _lengths(layer: Layer) -> Rows:
             x = longest[: layer.n * layer.c_in * length].reshape(layer.n, layer.c_in, length)
             calls.append(build(replace(layer, length=length), data._replace(x=x)))
         settle()
-        first[name], repeat[name] = (np.mean([elapsed(call) for call in calls]) for _ in range(2))
+        # In pairs, so that a noisy spell hits both.
+        first[name], repeat[name] = np.median([(elapsed(c), elapsed(c)) for c in calls], axis=0)
     for name in ("conv1d", "prepared"):
         yield f"{name}, new lengths", first[name], "the same lengths again", repeat[name]
     if "torch" in first:
