@@ -76,11 +76,39 @@ def cpu_model() -> str:
     return str(binding.get_host_cpu_name())
 
 
+class Profile(NamedTuple):
+    """The numbers that depend on the CPU. They change speed, and at most the last bits of a sum.
+
+    Sizes are in bytes. The defaults were measured on Zen 5, whose first-level cache has 48 KiB.
+    """
+
+    level_2: int  # one core's cache, within the range that blocking is designed for
+    last_level: int = 16 << 20  # what a call can count on, since other programs share it
+
+    # These stay in the first-level cache, beside whatever streams past them.
+    panel: int = 20 << 10  # samples that a few bands of the register tile sweep
+    dot_columns: int = 24 << 10  # the same for `direct:dot`
+    dot_chunk: int = 4 << 10  # of one such column
+    staged_lines: int = 12 << 10  # on their way into or out of a tile transform
+    turned_weights: int = 24 << 10  # on their way into blocks of columns
+    depthwise_rows: int = 32 << 10  # samples, weights and results of one task
+    fourier_chunk: int = 16 << 10  # bins that finish all their remaining passes together
+
+    # These are runs of memory long enough for the hardware to fetch ahead.
+    widest_row: int = 8 << 10  # of one task's outputs along time; more gains nothing
+    widest_turned_row: int = 1 << 10  # the same, where many channels are turned together
+    widest_groups: int = 2 << 10  # of a depthwise task's row
+    staged_runs: int = 64 << 10  # lines that are copied in short runs, which must be many
+    write_ahead: int = 256  # how far ahead of its stores a band fetches, to cover level 3's delay
+
+    cycles_a_thread: int = 12_000  # less work than this does not repay handing it over
+    spins_before_sleep: int = 8192  # about 0.3 ms, which bridges the gap between two layers
+
+
 @cache
-def l2_bytes() -> int:
-    """The size of one core's level 2 cache, within the range that blocking is designed for."""
+def profile() -> Profile:
     reported = resources.l2_cache_bytes()
-    return 512 << 10 if reported is None else min(max(reported, 256 << 10), 2048 << 10)
+    return Profile(512 << 10 if reported is None else min(max(reported, 256 << 10), 2048 << 10))
 
 
 def usable_cpus() -> int:

@@ -72,12 +72,11 @@ def _length(array: np.ndarray) -> int:
 
 
 def _nesting(array: np.ndarray) -> Shape:
-    """The axes from the outermost in memory to the innermost; or none, if time is the innermost."""
+    """The axes from the outermost in memory to the innermost, unless they are in C's order."""
     if array.ndim == 1 or array.flags.c_contiguous:
         return ()
     long = [axis for axis in range(-array.ndim, 0) if array.shape[axis] > 1]
-    nested = sorted(long, key=lambda axis: -abs(array.strides[axis]))
-    return tuple(nested) if -1 in nested[:-1] else ()
+    return tuple(sorted(long, key=lambda axis: -abs(array.strides[axis]))) if -1 in long else ()
 
 
 def _channels_last(allocate: Callable[[], np.ndarray]) -> np.ndarray:
@@ -152,9 +151,10 @@ def _call(
     layer, rows, *views = _recipe(
         shapes, dtypes[not swapped], kernel[-1], padding, backward, nesting
     )
-    shape, layouts = (*rows, signal[-1]), (bool(nesting), bool(nesting))
+    shape, time_inside = (*rows, signal[-1]), nesting[-1:] in ((), (-1,))
+    layouts = not time_inside, not time_inside
     call = call_for(layer, shape, dtypes[swapped], aligned[swapped], threads, layouts)
-    if nesting:  # the answer lies as the signal does
+    if not time_inside:  # the answer lies as the signal does
         call = replace(call, allocate=partial(_channels_last, call.allocate))
     return call, swapped, views[0], views[1], views[2]
 

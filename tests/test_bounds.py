@@ -30,6 +30,14 @@ EXTRA = [
     ((1, 1, 1, 2003, 301), {"data": "mixed"}),
     ((1, 13, 15, 2001, 3), {}),
 ]
+# Whole vectors of channels, which are read and written where they lie, up to the very ends.
+CHANNELS_LAST = [
+    *[((1, 16, 32, length, 3), {}) for length in (6, 8, 14, 26, 50, 290, 578)],
+    *[((1, 19, 16, length, 6), {"stride": 2}) for length in (16, 28, 52, 149)],
+    *[((1, 32, 32, length, 4), {"groups": 32}) for length in (4, 7, 15, 51)],
+    *[((1, 16, 16, length, 3), {"dilation": 16}) for length in (48, 128, 131)],
+    *[((1, 16, 16, n, 4), {"stride": 2, "transposed": True}) for n in (1, 6, 11, 47)],
+]
 
 
 class Fence:
@@ -56,9 +64,10 @@ class Fence:
 def sweep(isa):
     assert machine.isa().name == isa
     fences = {name: Fence() for name in ("x", "w", "bias", "out")}
-    problems = [problem for sizes in EDGES.values() for problem in sizes] + EXTRA
+    problems = [problem for sizes in EDGES.values() for problem in sizes] + EXTRA + CHANNELS_LAST
     for index, (shape, options) in enumerate(problems):
-        swaps = (False, True) if index % 7 == 0 else (False,)  # channels-last, on a sample
+        turned_too = index % 7 == 0 or (shape, options) in CHANNELS_LAST
+        swaps = (False, True) if turned_too else (False,)
         for dtype in ("float32", "float64"):
             case = make(shape, dtype, **options)
             strategies, blank = case.strategies(), case.blank()

@@ -47,18 +47,35 @@ DAMAGE = {
 }
 
 
-def test_format_1_opens_whole(sample, tmp_path):
+@pytest.mark.parametrize(("version", "kernels", "entries"), [(1, 1, 6), (2, 2, 3)])
+def test_every_format_opens_whole(version, kernels, entries, sample, tmp_path):
     """The sample is as a release stored it. Never edit it: a new format gets a new sample."""
+    sample = sample.with_name(f"table-format-{version}.json")
     document, table = json.loads(sample.read_text()), storage.load(sample)
-    assert (table.kernels, table.model) == (1, document["model"])
+    assert (table.kernels, table.model) == (kernels, document["model"])
     assert table.machine._asdict() == document["machine"]
-    assert len(table.entries) == len(document["entries"]) == 6
+    assert len(table.entries) == len(document["entries"]) == entries
     for stored in document["entries"]:
         entry = table.entries[Bucket(**stored["bucket"])]
         assert entry.own == stored["own"]
         assert {name: list(timing) for name, timing in entry.timings.items()} == stored["times"]
     storage.save(table, tmp_path / "again.json")
     assert storage.load(tmp_path / "again.json") == table
+
+
+def test_a_table_of_format_1_keeps_its_file_and_hands_on_its_own_shapes(sample, cache):
+    """The release that wrote it reads and replaces only the file of this name."""
+    here = storage.Machine.current()
+    theirs = cache / f"{here.cpu}-{here.isa}-k1{storage.SUFFIX}"
+    content = with_field(sample.read_text(), ["machine"], here._asdict())
+    theirs.write_bytes(content)
+    autoconv.tune([SMALL_SHAPE], channels_last="both", progress=False)
+    assert theirs.read_bytes() == content
+    ours = storage.load(storage.local_path()).entries
+    own = {bucket for bucket, entry in storage.load(sample).entries.items() if entry.own}
+    (asked,) = ours.keys() - own
+    assert own < ours.keys()
+    assert (asked[:5], asked.channels_last) == (SMALL_SHAPE, "both")
 
 
 @pytest.mark.parametrize("isa", ["avx512", "avx2"])
@@ -104,11 +121,11 @@ def test_unknown_strategies_are_reported_and_kept(sample, table_path, cli):
 
 def test_table_cannot_force_a_strategy_that_does_not_apply(cache):
     case = make(SMALL_SHAPE)
-    assert "direct:channels" not in case.explain().candidates
-    entry = storage.Entry({"direct:channels": storage.Timing(1, 1)})
+    assert "fft:partitioned" not in case.explain().candidates
+    entry = storage.Entry({"fft:partitioned": storage.Timing(1, 1)})
     storage.save(storage.Table(entries={case.explain().bucket: entry}), storage.local_path())
     dispatch.forget()
-    assert case.explain().strategy != "direct:channels"
+    assert case.explain().strategy != "fft:partitioned"
     case.check(case.run())
 
 

@@ -8,6 +8,7 @@ leaves, since products do not care. A spectrum alternates real and imaginary vec
 
 from collections.abc import Callable, Iterator
 
+from .. import machine
 from .bilinear import Complex, dft, times
 from .language import inline, kernel, lanes, lesser
 from .layouts import ROOT_RADICES, Fourier, Reals
@@ -23,7 +24,6 @@ from .vectors import (
     when,
 )
 
-CHUNK = 4096 * 4  # bytes that finish all their remaining passes while in the first-level cache
 Butterfly = Callable[[list[Complex], list[Complex]], list[Complex]]
 
 
@@ -150,7 +150,7 @@ def merge_leaves(data: Pointer, length: Int, table: Pointer) -> None:
 
 @inline
 def chunk_size() -> int:
-    return CHUNK // target.itemsize
+    return machine.profile().fourier_chunk // target.itemsize
 
 
 @kernel

@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
+from .. import machine
 from ..problem import Problem
 from .language import address_of, as_ints, ceil_div, greater, inline, invoke, kernel, lesser, recast
 from .layouts import (
@@ -47,7 +48,6 @@ LENGTH, OUTPUTS, OUT_FIRST, OUT_STEP = map(
 )
 SIGNAL_RANK = 3
 INT_MASK = 2**32 - 1  # NumPy's `ndim` is a C int, and the rest of its word is padding
-SPINS_BEFORE_SLEEP = 8192  # about 0.3 ms
 SPINS_BETWEEN_YIELDS = 64
 DEFAULT_FLOAT_MODE = 0x1F80
 
@@ -82,6 +82,11 @@ def change(word: Pointer, old: Int, new: Int) -> Int:
     """Set `word` to `new` if it is `old`, and say whether it was."""
     outcome = target.builder.cmpxchg(word.value, old.value, new.value, "seq_cst")
     return Int(target.builder.zext(target.builder.extract_value(outcome, 1), I64))
+
+
+@inline
+def spins_before_sleep() -> int:
+    return machine.profile().spins_before_sleep
 
 
 @inline
@@ -239,7 +244,7 @@ def serve(slot: Ints) -> None:
             work(as_ints(slot[TEAM]), slot[RANK])
             exchange(slot + STATE, IDLE)
             spins = 0
-        elif spins > SPINS_BEFORE_SLEEP and change(slot + STATE, IDLE, ASLEEP):
+        elif spins > spins_before_sleep() and change(slot + STATE, IDLE, ASLEEP):
             sleep_on(slot[WAKE_LOCK], 1)
             spins = 0
         else:

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .. import machine
 from .language import inline, invoke, kernel, lesser
 from .layouts import Columns, Ints, Reals, Triple
 from .lines import zero
 from .vectors import Int, Pointer, Variable, either, repeat, spaced, target, when
 
 CACHE_LINE = 64  # bytes
-WRITE_AHEAD = 256  # bytes
 UNROLL = 4
 
 
@@ -71,7 +71,7 @@ class _Band:
         sums = [[Variable(bias.broadcast()) for _ in range(columns)] for bias in self.biases]
         for result in self.results:
             for j in range(0, columns * lanes, line):
-                (result + t + (j + WRITE_AHEAD // target.itemsize)).prefetch()
+                (result + t + (j + machine.profile().write_ahead // target.itemsize)).prefetch()
         unrolled = self.terms & -UNROLL if last_count is None else 0
         for first in repeat(0, unrolled, UNROLL) if last_count is None else ():
             with when(((first & line - 1) + t).equals(0)):

@@ -24,7 +24,8 @@ def sources() -> list[Path]:
 
 @cache
 def _source_digest() -> bytes:
-    setting = (machine.isa(), llvmlite.__version__, sys.platform, object.__basicsize__)
+    compiled_in = machine.isa(), machine.profile()._replace(level_2=0)
+    setting = compiled_in, llvmlite.__version__, sys.platform, object.__basicsize__
     return hashlib.sha256(
         b"".join([repr(setting).encode(), *map(Path.read_bytes, sources())])
     ).digest()

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from .. import machine
 from ..kernels import layouts
 from ..problem import INT64, Problem, ceil_div, round_up
 from . import linker
 from .memory import aligned_empty
 from .threads import caller, pool
 
-CYCLES_A_THREAD = 12_000  # less work than this does not repay handing it over
+TASKS_A_THREAD = 4  # so that one that finishes early can help the others
 CYCLES_A_TASK = 3e7  # at most, where the work can be divided that finely
 CYCLES_A_LAUNCH = 2e8  # a thread; between launches Python can answer Ctrl-C
 METH_FASTCALL = 0x80
@@ -37,13 +38,13 @@ def _entry() -> int:
 
 
 def useful_threads(cycles: float, threads: int) -> int:
-    return max(1, min(threads, int(cycles / CYCLES_A_THREAD)))
+    return max(1, min(threads, int(cycles / machine.profile().cycles_a_thread)))
 
 
 def tasks_wanted(cycles: float, threads: int) -> int:
     """Enough tasks to balance the threads, and to keep each task short."""
     threads = useful_threads(cycles, threads)
-    balancing = min(4 * threads, int(cycles / CYCLES_A_THREAD)) if threads > 1 else 1
+    balancing = useful_threads(cycles, TASKS_A_THREAD * threads) if threads > 1 else 1
     return max(balancing, int(cycles / CYCLES_A_TASK))
 
 
@@ -88,7 +89,7 @@ def launcher(
     kept: list[np.ndarray] = []
     description = [*problem[:-1], *_words(job, kept)]
     at_once = max(threads, ceil_div(tasks, 1 + int(cycles / threads / CYCLES_A_LAUNCH)))
-    release_gil = int(cycles > CYCLES_A_THREAD)
+    release_gil = int(cycles > machine.profile().cycles_a_thread)
 
     def part(first: int) -> Any:
         stop = min(first + at_once, tasks)

@@ -18,7 +18,6 @@ from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, round_up
 from ..runtime.arrays import contiguous
 
 TURNING_CYCLES = 4  # for each vector
-LAST_LEVEL_CACHE = 16 << 20  # bytes that a call can count on, about
 LARGEST_PACKING = 1 << 30  # bytes of transformed weights
 MOST_TERMS = 1 << 24  # two levels of sums hold the accuracy rules up to here
 LARGEST_SCRATCH = 1 << 27  # bytes a thread
@@ -191,12 +190,12 @@ def beyond(size: float, cache: float) -> float:
 
 def traffic(p: Problem, weight_bytes: float, passes: float) -> dict[str, float]:
     """`Work.weights` and `Work.memory`, where each group's weights are read `passes` times."""
-    l2 = machine.l2_bytes()
     signals = p.batch * p.groups * (p.c_in * p.length + p.c_out * p.outputs) * p.dtype.itemsize
-    each = weight_bytes / p.groups
-    again = (passes - 1) * p.groups
-    streamed = beyond(weight_bytes + signals, l2) + again * beyond(each, l2)
-    far = beyond(weight_bytes + signals, LAST_LEVEL_CACHE) + again * beyond(each, LAST_LEVEL_CACHE)
+    each, again, profile = weight_bytes / p.groups, (passes - 1) * p.groups, machine.profile()
+    streamed, far = (
+        beyond(weight_bytes + signals, cache) + again * beyond(each, cache)
+        for cache in (profile.level_2, profile.last_level)
+    )
     return {"weights": streamed / 16, "memory": far / 8}
 
 

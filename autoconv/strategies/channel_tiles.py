@@ -65,7 +65,7 @@ class ChannelTiles(Transform):
             packing=weight_bytes
             / itemsize
             * (piece_taps / (2 * lanes) + 0.5 * piece_taps / tiles.products + 0.15),
-            packing_memory=beyond(weight_bytes, machine.l2_bytes()) / 4,
+            packing_memory=beyond(weight_bytes, machine.profile().level_2) / 4,
             packing_call=16_000,
         )
 

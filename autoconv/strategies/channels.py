@@ -18,8 +18,6 @@ from .columns import column_bias, column_shape, columns_job, weight_packer
 from .slices import Sliceable
 
 LONGEST_RUNNING_SUM = 512  # taps, of a depthwise layer
-STAGED = 32 << 10  # bytes of a depthwise task
-WIDEST_GROUPS = 2 << 10  # bytes of a depthwise row
 USUAL_OUTPUTS = 96  # of a task; more would push its results out of cache
 USUAL_TERMS = 64  # fewer make a task too short for that many
 FEW_TERMS, FEW_OUTPUTS = 16, 24
@@ -37,9 +35,12 @@ def _depthwise_block(p: Problem) -> tuple[int, int]:
     width = evenly(ceil_div(p.outputs, residues), max(4 * taps, 4 * ROWS_A_TILE), ROWS_A_TILE)
     width = min(width, ceil_div(p.outputs, residues))
     if p.channels_last_input and p.channels_last_output:  # whole rows make one run of memory
-        room = min(WIDEST_GROUPS, machine.l2_bytes() // 4 // (width + taps + p.taps))
+        room = min(
+            machine.profile().widest_groups,
+            machine.profile().level_2 // 4 // (width + taps + p.taps),
+        )
     else:
-        room = STAGED // (2 * width + taps + p.taps)
+        room = machine.profile().depthwise_rows // (2 * width + taps + p.taps)
     return evenly(p.groups, room // itemsize, lanes), width
 
 
@@ -91,7 +92,7 @@ class ChannelSumsPlan(Plan):
         # With few terms, storing takes the time, and is quickest if a row's blocks follow closely.
         stores_rows = p.terms <= FEW_TERMS and p.c_out > columns.width and p.channels_last_output
         outputs = FEW_OUTPUTS if stores_rows else USUAL_OUTPUTS * max(1, USUAL_TERMS // p.terms)
-        outputs = min(outputs, machine.l2_bytes() // 2 // (window_step * itemsize))
+        outputs = min(outputs, machine.profile().level_2 // 2 // (window_step * itemsize))
         outputs = round_up(max(outputs, 1), columns.height)
         width = min(p.outputs, evenly(p.outputs, outputs, columns.height))
         items = 1 if overlaps else evenly(p.batch, outputs // width)
@@ -159,7 +160,7 @@ class Channels(Sliceable):
             steps=p.groups * ceil_div(p.c_out, width) * (60.0 * rows / height + 200 * blocks),
             **traffic(p, weight_bytes, blocks),
             packing=0.5 * weight_bytes / itemsize,
-            packing_memory=beyond(weight_bytes, machine.l2_bytes()) / 4,
+            packing_memory=beyond(weight_bytes, machine.profile().level_2) / 4,
             packing_call=12_000,
         )
 

@@ -16,7 +16,6 @@ from .base import evenly
 
 MOST_VECTORS = 4  # across a register tile
 MOST_HEIGHT = 12  # a row takes an address register
-TURNED_AT_ONCE = 24 << 10  # bytes of weights
 
 
 class Shape(NamedTuple):
@@ -56,7 +55,7 @@ def weight_packer(
 ) -> Callable[..., np.ndarray]:
     """A function from weights, and any matrix that transforms them, to their packed form."""
     itemsize, blocks = p.dtype.itemsize, p.groups * ceil_div(p.c_out, job.width)
-    channels = evenly(p.c_in, TURNED_AT_ONCE // (p.taps * job.width * itemsize))
+    channels = evenly(p.c_in, machine.profile().turned_weights // (p.taps * job.width * itemsize))
     tasks, scratch = blocks * ceil_div(p.c_in, channels), channels * p.taps * job.width
     job = job._replace(channels=channels)
     launch = launcher("columns.weights_task", p, job, tasks, cycles, threads, scratch)

@@ -19,10 +19,7 @@ from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from .base import PlainPlan, Plan, Work, evenly, sum_block, traffic, turning, work_of
 from .slices import Sliceable
 
-L1_PANEL = 20 << 10  # bytes
-WIDEST = 8 << 10  # bytes of one row of outputs
-TURNED_WIDTH = 1 << 10  # the same, and the least groups a task, for channels-last arrays
-TURNED_GROUPS = 64
+TURNED_GROUPS = 64  # the least of a task, on channels-last arrays
 
 
 @lru_cache(1024)
@@ -75,12 +72,14 @@ def _block(p: Problem, room: int, wanted: int, turned: bool) -> tuple[int, int]:
     tile = isa.tile_columns(min(p.c_out, band)) * lanes
     narrowest = max(tile, 768 // itemsize if p.c_out > 2 * band else min(p.span // p.stride, 1024))
     many_turned = turned and p.groups * max(p.c_in, p.c_out) > 4
-    widest = (TURNED_WIDTH if many_turned else WIDEST) // itemsize
+    widest = (
+        machine.profile().widest_turned_row if many_turned else machine.profile().widest_row
+    ) // itemsize
     width = evenly(p.outputs, max(narrowest, min(room // (p.c_in * _phases(p)), widest)), tile)
 
     rows, signals = p.c_out, p.batch * p.groups
     if turned or not p.stores_plainly:  # results are staged
-        rows = evenly(p.c_out, machine.l2_bytes() // 4 // (width * itemsize), 4 * band)
+        rows = evenly(p.c_out, machine.profile().level_2 // 4 // (width * itemsize), 4 * band)
     lacking = ceil_div(wanted, signals * ceil_div(p.outputs, width))
     if lacking > 1:  # splitting rows repeats the packing, and splitting time rereads the weights
         rows = min(rows, evenly(p.c_out, max(ceil_div(p.c_out, lacking), 8 * band), band))
@@ -125,7 +124,7 @@ def _launcher(p: Problem, threads: int, only_marked: bool, finite: bool) -> Call
     turned = bool(p.channels_last_input or p.channels_last_output)
     # A panel that many bands sweep may fill part of level 2; otherwise it should stay in level 1.
     large = turned or p.c_out > 2 * machine.isa().tile_rows
-    room = (machine.l2_bytes() * 3 // 8 if large else L1_PANEL) // itemsize
+    room = (machine.profile().level_2 * 3 // 8 if large else machine.profile().panel) // itemsize
     rows, width = _block(p, room, wanted, turned)
     # What is packed at a time sets the order of the sum, so that must not depend on the batch.
     widest = _block(p, room, 1, turned)[1] if wanted > 1 else width
@@ -148,11 +147,26 @@ def _launcher(p: Problem, threads: int, only_marked: bool, finite: bool) -> Call
 
     scratch = Scratch()
     scratch.take(groups * channels * per_channel)
+    band, last_band = bands(p.c_out, itemsize)
+    reads_in_place = _may_skip_packing(p) and taps == p.taps
     job = DirectJob(
-        *(items, groups, width, rows, *bands(p.c_out, itemsize), sum_block(p.terms)),
-        *(channels, taps, phases, line_step, _offsets(channels, taps, phases, line_step, shift)),
-        scratch.take(2 * channels * taps) if _may_skip_packing(p) and taps == p.taps else 0,
-        *(scratch.take(groups * staged), staged_step, int(only_marked), int(finite)),
+        items=items,
+        groups=groups,
+        width=width,
+        rows=rows,
+        band=band,
+        last_band=last_band,
+        sum_block=sum_block(p.terms),
+        channels=channels,
+        taps=taps,
+        phases=phases,
+        line_step=line_step,
+        offsets=_offsets(channels, taps, phases, line_step, shift),
+        unpacked_at=scratch.take_words(channels * taps) if reads_in_place else 0,
+        staged_at=scratch.take(groups * staged),
+        staged_step=staged_step,
+        only_marked=int(only_marked),
+        skips_zeros=int(finite),
     )
     tasks *= ceil_div(p.batch, items)
     return launcher("direct.task", p, job, tasks, cycles, threads, scratch.size)

@@ -23,7 +23,6 @@ from .base import (
     work_of,
 )
 
-CHUNK = 4096  # bytes of one column packed at a time
 ROWS, COLUMNS = 4, 3  # the kernel's tile
 
 
@@ -56,7 +55,10 @@ class Dot(Strategy):
     def work(self, p: Problem) -> Work:
         itemsize = p.dtype.itemsize
         lanes, columns = machine.isa().lanes(itemsize), p.batch * p.outputs
-        vectors, chunks = ceil_div(p.terms, lanes), ceil_div(p.terms * itemsize, CHUNK)
+        vectors, chunks = (
+            ceil_div(p.terms, lanes),
+            ceil_div(p.terms * itemsize, machine.profile().dot_chunk),
+        )
         per_product = 0.6 if min(p.c_out, columns + 1) >= ROWS else 1.2
         packing = 1.5 / lanes if p.taps >= lanes and p.dilation == 1 else 1.5
         if p.channels_last_input:
@@ -72,11 +74,13 @@ class Dot(Strategy):
 
     def plan(self, p: Problem, threads: int) -> Plan:
         itemsize, cycles = p.dtype.itemsize, work_of(self, p).cycles
-        chunk, wanted = CHUNK // itemsize, tasks_wanted(cycles, threads)
+        chunk, wanted = machine.profile().dot_chunk // itemsize, tasks_wanted(cycles, threads)
         taps = min(p.taps, evenly(p.taps, chunk, 16))
         channels = min(p.c_in, evenly(p.c_in, chunk // taps, 1 if taps >= 64 else 16))
         column_step = odd_lines(channels * taps, itemsize)
-        room = machine.l2_bytes() * 3 // 8 if p.c_out > ROWS else 24 << 10
+        room = (
+            machine.profile().level_2 * 3 // 8 if p.c_out > ROWS else machine.profile().dot_columns
+        )
         items, width, tasks = _column_tasks(p, min(96, room // (column_step * itemsize)))
 
         # Every task packs its columns afresh, so rows are split only as far as threads need.

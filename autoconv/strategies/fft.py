@@ -73,7 +73,7 @@ class Fft(Transform):
             steps=p.groups * blocks * (300.0 + 100 * (p.c_in + p.c_out)),
             **traffic(p, spectra * size * itemsize, passes),
             packing=spectra * (transform + taps + 100),
-            packing_memory=beyond(spectra * size * itemsize, machine.l2_bytes()) / 4,
+            packing_memory=beyond(spectra * size * itemsize, machine.profile().level_2) / 4,
             packing_call=15_000,
         )
 
@@ -83,7 +83,7 @@ class Fft(Transform):
 
 class FftPlan(GuardedPlan):
     def __init__(self, p: Problem, threads: int, size: int, work: Work) -> None:
-        itemsize, l2 = p.dtype.itemsize, machine.l2_bytes()
+        itemsize, l2 = p.dtype.itemsize, machine.profile().level_2
         lanes = machine.isa().lanes(itemsize)
         phases = guarded_phases(p, SAFE_OCTAVES, ERROR_OCTAVES)
         terms, hop = p.c_in * phases.phases, size - phases.taps + 1

@@ -9,7 +9,7 @@ from .. import machine
 from ..kernels.layouts import ROOT_RADICES, Fourier
 from ..problem import ceil_div
 from ..runtime.memory import aligned_empty
-from .base import LAST_LEVEL_CACHE, beyond
+from .base import beyond
 
 LINES_HELD = 4  # the samples, their spectrum, the twiddle factors and the weights
 
@@ -48,5 +48,7 @@ def fourier(size: int, dtype: np.dtype) -> Fourier:
 
 def transform_cycles(size: int, itemsize: int) -> float:
     held = LINES_HELD * size * itemsize
-    missing = (0.5 * beyond(held, machine.l2_bytes()) + beyond(held, LAST_LEVEL_CACHE)) / held
+    missing = (
+        0.5 * beyond(held, machine.profile().level_2) + beyond(held, machine.profile().last_level)
+    ) / held
     return 0.7 * math.log2(2 * size) * (1 + missing) * size / machine.isa().lanes(itemsize) + 100

@@ -60,7 +60,7 @@ UNMARKED = np.zeros(1, np.uint8)
 
 def first_block(shorter: int, itemsize: int) -> int:
     """The length of the longest blocks. A transform has six of them in memory."""
-    in_cache = machine.l2_bytes() // (8 * itemsize)
+    in_cache = machine.profile().level_2 // (8 * itemsize)
     wanted = max(min(shorter // FEWEST_PIECES, in_cache), shorter // (MOST_PIECES // 2), 1)
     return max(1 << wanted.bit_length() - 1, least_size(itemsize))
 

@@ -18,11 +18,9 @@ from .base import Plan, Work, beyond, evenly, sum_block, traffic, turning, work_
 from .direct import bands, tile_cycles
 from .guard import GuardedPlan, Transform, Transformed, guarded_phases
 
-STAGED = 12 << 10  # bytes of lines on their way in or out
 USUAL_WIDTH = 96  # tiles in a block with many terms
 MANY_VECTORS = 4  # of residues, beside which a few left over cost little
 RULE_1_OCTAVES = 10  # above eps
-STAGED_ACROSS = 64 << 10  # where they are copied in short runs, which must be many
 SUM_BLOCK = 256  # terms; short, since the inverse transform magnifies a sum's rounding
 
 
@@ -116,7 +114,7 @@ class Tiles(Transform):
             steps=p.groups * (blocks * (600 + self.products * (30 + 8 * p.c_out)) + 200 * lines),
             **traffic(p, weight_bytes, blocks),
             packing=channels * (terms * piece_taps * a_weight + 80 * pieces),
-            packing_memory=beyond(weight_bytes, machine.l2_bytes()) / 4,
+            packing_memory=beyond(weight_bytes, machine.profile().level_2) / 4,
             packing_call=10_000,
         )
 
@@ -185,7 +183,7 @@ def tiling_of(strategy: Tiles, p: Problem, block: Triple, rows: int, scratch: Sc
 
 class TiledPlan(GuardedPlan):
     def __init__(self, strategy: Tiles, p: Problem, threads: int) -> None:
-        isa, itemsize, l2 = machine.isa(), p.dtype.itemsize, machine.l2_bytes()
+        isa, itemsize, l2 = machine.isa(), p.dtype.itemsize, machine.profile().level_2
         lanes, products = isa.lanes(itemsize), strategy.products
         self.strategy, self.work, self.cut = strategy, work_of(strategy, p), strategy.cut(p)
         self.packing = strategy.name, itemsize, p.open_ends
@@ -205,7 +203,11 @@ class TiledPlan(GuardedPlan):
         rows = min(p.c_out, evenly(p.c_out, rows, isa.tile_rows))
 
         plane = odd_lines(items * residues * strategy.line_step(self.cut, tiles), itemsize)
-        staged = max(1, (STAGED_ACROSS if _runs_across(p) else STAGED) // (plane * itemsize))
+        staged = max(
+            1,
+            (machine.profile().staged_runs if _runs_across(p) else machine.profile().staged_lines)
+            // (plane * itemsize),
+        )
         channels = min(p.c_in, round_up(ceil_div(staged, phases), 4))
         rows_staged = min(rows, round_up(staged, max(4, min(p.interleave, 16))))
         u_step, z_step = odd_lines(terms * width, itemsize), odd_lines(rows * width, itemsize)
@@ -236,7 +238,9 @@ class TiledPlan(GuardedPlan):
         p, products = self.problem, self.strategy.products
         itemsize, channels = p.dtype.itemsize, p.groups * p.c_out
         phases, pieces, piece_taps, _, terms = self.cut
-        rows = evenly(channels, 2 * STAGED // (piece_taps * terms * itemsize))
+        rows = evenly(
+            channels, 2 * machine.profile().staged_lines // (piece_taps * terms * itemsize)
+        )
         line_step = odd_lines(rows * terms, itemsize)
         sizes = products, phases, pieces, piece_taps, rows, line_step
         job = TileWeightsJob(*bands(products, itemsize), *sizes, np.arange(piece_taps) * line_step)

@@ -58,7 +58,9 @@ class Machine(NamedTuple):
     @classmethod
     def current(cls) -> "Machine":
         isa = machine.isa().name
-        return cls(machine.cpu_model(), isa, isa != machine.runnable_isas()[0], machine.l2_bytes())
+        return cls(
+            machine.cpu_model(), isa, isa != machine.runnable_isas()[0], machine.profile().level_2
+        )
 
 
 @dataclass
