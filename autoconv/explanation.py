@@ -51,9 +51,10 @@ class Explanation:
         lines = [f"Problem (N,C_in,C_out,F,K): {self.bucket}", f"Choice: {self.strategy}", ""]
         lines += ["Plan:", indent(str(self.plan), "  "), ""]
         lines.append(f"Expected times, {packing}:")
+        widest = max(map(len, self.candidates))
         for name in self.candidates:
             ratio = self.seconds[name] / self.seconds[self.strategy]
-            lines.append(f"  {name:12} {duration(self.seconds[name]):>9} {ratio:9.2f}x")
+            lines.append(f"  {name:{widest}} {duration(self.seconds[name]):>9} {ratio:9.2f}x")
         lines.append("")
         first = self.candidates[0]
         if self.seconds[first] > min(self.seconds.values()):
