@@ -5,13 +5,13 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import DATA, make, random_case, shape_id
+from problems import DATA, Case, make, random_case, shape_id
 
 import autoconv
 from autoconv import dispatch, signal
 from autoconv.kernels.layouts import CELL
 from autoconv.problem import Problem
-from autoconv.strategies import STRATEGIES, partitions, repair, slices
+from autoconv.strategies import STRATEGIES, bands, infinities, partitions, repair, slices, widened
 
 TRANSPOSED = {"transposed": True}
 
@@ -24,9 +24,42 @@ def every_level(monkeypatch):
     monkeypatch.setattr(partitions, "LONGEST_STRETCH", 2000)
     monkeypatch.setattr(partitions, "KERNELS_A_STRETCH", 2)
     monkeypatch.setattr(partitions, "WIDE_GAP", 64)
+    monkeypatch.setattr(repair, "can_widen", lambda p: False)
     dispatch.forget()
     yield
     dispatch.forget()
+
+
+@pytest.fixture
+def always_widened(monkeypatch):
+    """Make float64 the cheapest repair of float32, with stretches as short as they can be."""
+    monkeypatch.setattr(repair, "marked_cycles", lambda _, rows, size: 1e12 if size == 4 else 1)
+    monkeypatch.setattr(repair, "HARD_DATA", 1e9)
+    monkeypatch.setattr(widened, "STRETCH_ELEMENTS", 1)
+    dispatch.forget()
+    yield
+    dispatch.forget()
+
+
+@pytest.mark.parametrize("data", DATA)
+@pytest.mark.parametrize("seed", range(4))
+def test_repairs_in_float64_on_awkward_data(data, seed, always_widened):
+    case = random_case([seed, len(data)], data=data, long=seed == 0)
+    for strategy in {"fft:2x", "spectral:32", "winograd:6"} & set(case.strategies()):
+        case.check(case.run(strategy), strategy)
+
+
+@pytest.mark.parametrize(("channels", "taps"), [(1, 450), (1, 2000), (4, 2000)])
+def test_boxes_on_whole_numbers_are_exact_in_any_batch(channels, taps, rng, monkeypatch):
+    x = np.float32(rng.integers(2**24 // (channels * taps), size=(2, channels, 300_000)))
+    w = np.ones((channels, channels, taps), np.float32)
+    sums = np.pad(x.sum(axis=1, dtype=float), [(0, 0), (1, 0)]).cumsum(axis=1)
+    monkeypatch.setattr(repair, "solve_outputs", None)  # partitions would share no transforms
+    y = autoconv.conv1d(x, w, strategy="fft:4x")
+    assert_array_equal(y[:, -1], sums[:, taps:] - sums[:, :-taps])
+    x[1, :, ::5000] = 0.3
+    both, alone = (autoconv.conv1d(items, w, strategy="fft:4x") for items in (x, x[1:]))
+    assert_array_equal(both[1:], alone)
 
 
 @pytest.mark.parametrize("data", DATA)
@@ -48,6 +81,28 @@ def test_many_values_that_are_not_finite(rng, dtype):
     case = make((1, 1, 2, 6000, 900), dtype, bias=False)
     case.x[..., 2000:3500], case.w[0], case.w[1, 0, :600] = -np.inf, abs(case.w[0]), np.inf
     case.check(case.run("fft:partitioned"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"padding": 400, "padding_mode": "reflect"},
+        {"stride": 4, "dilation": 6, "padding": 9000},
+        {"stride": 3, "groups": 2},
+        TRANSPOSED | {"stride": 2, "dilation": 3},
+    ],
+    ids=shape_id,
+)
+def test_a_few_infinities_under_a_long_kernel(options, dtype, monkeypatch):
+    monkeypatch.setattr(infinities, "ELEMENTS_AT_ONCE", 3000)
+    case = make((2, 2, 4, 20_000, 900), dtype, **options)
+    case.x[0, 0, [5, 7000, 7300]], case.x[:, 1, 15_001], case.x[0, 0, 7600] = (
+        np.inf,
+        -np.inf,
+        np.nan,
+    )
+    case.w[..., 17] = 0
+    case.check(case.run("fft:4x"))
 
 
 @pytest.mark.parametrize("bits", [16, 19, 20])
@@ -94,8 +149,37 @@ def two_sizes(rng, size):
     return rng.uniform(1, 2, (2, size)) * np.where(np.arange(size) % 2, 1, 1e-15)
 
 
+def pulses(rng, size):
+    return [np.exp(-0.5 * ((np.arange(size) % 100 - 50) / 3) ** 2)] * 2
+
+
+def repeated_decays(rng, size):
+    decays = np.exp(-(np.arange(size) % 600.5) / 10)
+    return decays, decays[::-1]
+
+
+def lattice_of_rounding_errors(rng, size):
+    return [np.cos(np.pi * np.arange(size) / 2) ** 2 * np.exp(-(np.linspace(-5, 5, size) ** 2))] * 2
+
+
+VALLEYS = [pulses, repeated_decays, lattice_of_rounding_errors]
+
+
+@pytest.mark.parametrize("data", [*VALLEYS, lattice, spike_trains, counts_with_fill_values])
+@pytest.mark.parametrize(("scale", "held"), [(1, 256), (1e-25, 3), (1e6, 3)])
+def test_bands_keep_every_rule(data, scale, held, rng, dtype, every_level, monkeypatch):
+    monkeypatch.setattr(bands, "MOST_HELD", held)
+    monkeypatch.setattr(bands.Bands, "cycles", 0)
+    monkeypatch.setattr(partitions, "SPARSE_CYCLES", 1e9)
+    monkeypatch.setattr(partitions, "split_at_gap", lambda *lines: [])
+    a, b = data(rng, 3001)
+    x, w = np.pad(a, 50)[None].astype(dtype), (scale * b[None, None, :2500]).astype(dtype)
+    case = Case(x, w, transposed=True)
+    case.check(case.run("fft:partitioned"))
+
+
 @pytest.mark.parametrize(
-    "data", [lattice, zero_stuffed, spike_trains, counts_with_fill_values, two_sizes]
+    "data", [lattice, zero_stuffed, spike_trains, counts_with_fill_values, two_sizes, *VALLEYS]
 )
 @pytest.mark.parametrize("mode", ["full", "same"])
 def test_small_outputs_among_large_ones_take_no_quadratic_sum(data, mode, rng, dtype, monkeypatch):
@@ -108,7 +192,8 @@ def test_small_outputs_among_large_ones_take_no_quadratic_sum(data, mode, rng, d
     monkeypatch.setattr(partitions, "_sum_directly", counted)
     a, b = (line.astype(dtype) for line in data(rng, size))
     wanted = np.convolve(np.float64(a), b, mode)
-    assert_allclose(signal.convolve(a, b, mode), wanted, np.sqrt(np.finfo(dtype).eps))
+    underflow = np.finfo(dtype).smallest_subnormal * size * (data in VALLEYS)
+    assert_allclose(signal.convolve(a, b, mode), wanted, np.sqrt(np.finfo(dtype).eps), underflow)
     assert sum(terms) < size**2 / 20
 
 

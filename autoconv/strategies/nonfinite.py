@@ -5,6 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 Solver = Callable[[np.ndarray, np.ndarray], np.ndarray]
+TERMS_A_SAMPLE = 24  # that NumPy adds in the time that counting them by convolution takes
+TERMS_A_CALL = 4000  # the same, in the time that it takes to start
+
+
+def few_enough(values: int, terms: int, samples: int) -> bool:
+    """Whether the terms of so many values that are not finite are best added one by one."""
+    return terms + values * TERMS_A_CALL <= TERMS_A_SAMPLE * samples
 
 
 def all_finite(values: np.ndarray) -> bool:

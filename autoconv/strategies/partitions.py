@@ -6,7 +6,8 @@ small to matter are left out. `kernels/verdicts.py` says whether that error is s
 
 Outputs that fail go down a level: first from float32 to float64, then to ever shorter blocks, and
 at last to direct sums. Each level sees only the samples that its outputs read. Shorter blocks are
-no help where small outputs lie among large ones, so `_Levels._retry` looks for the usual causes.
+no help where small outputs lie among large ones, so `_Levels._retry` looks for the usual causes,
+and otherwise turns to `bands`.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,31 +32,28 @@ from ..kernels.layouts import (
 from ..problem import FLOAT64, Problem, ceil_div
 from ..runtime.arrays import contiguous, empty, native
 from ..runtime.launcher import launcher, odd_lines
+from .bands import PAIR_CYCLES, bands_for, solve_in_bands
 from .base import MOST_TERMS, plain_bias
 from .direct import DirectPlan, marked_cycles
 from .fourier import fourier, least_size, transform_cycles
-from .nonfinite import all_finite, finite_part, with_non_finite
+from .nonfinite import all_finite, few_enough, finite_part, with_non_finite
+from .separation import sparse_sums, split_at_gap, trimmed
+from .stretches import runs_of
 
 STEPS = "measure", "judge", "transform", "multiply", "finish"  # the launches of a level
 FEWEST_PIECES = 4  # so that each block of outputs reads several blocks of both lines whole
 MOST_PIECES = 32  # past this, products take longer than transforms that outgrow the cache
 FINER = 8  # each level's blocks are this much shorter
 LEVEL_CYCLES = 150_000  # Python's share of one level
-PAIR_CYCLES = 7  # for a product of two vectors of bins
 MEASURE_CYCLES = 12  # for each vector of a block
 JUDGE_CYCLES = 40  # for each pair
 SAMPLES_A_TASK = 1 << 14
 LONGEST_STRETCH = 1 << 18  # outputs, whose spectra stay in cache
 KERNELS_A_STRETCH = 8  # if that is more
-TERMS_A_SAMPLE = 24  # that NumPy adds in the time that counting them by convolution takes
-TERMS_A_CALL = 4000  # the same, in the time that it takes to start
 WIDE_GAP = 1 << 15  # unmarked outputs that repay taking their two sides apart
 WORTH_A_LOOK = 4  # levels; direct sums that cost less are not worth avoiding by other means
 MOST_SPLITS = 3  # of the lines into large and small values, each of which doubles the work
-LEAST_GAP = 16  # octaves without a value, between large and small ones
 SPARSE_CYCLES = 30  # for a product of two values that are not zero
-SPARSE_ROWS = 256  # the most terms that an output adds up one after another
-UNMARKED = np.zeros(1, np.uint8)
 
 
 def first_block(shorter: int, itemsize: int) -> int:
@@ -84,34 +82,11 @@ def stretch(kernel: int) -> int:
 
 def clusters(marks: np.ndarray, kernel: int) -> Iterator[tuple[int, int]]:
     """The first and the end of each run of marked cells, where narrow gaps do not count."""
-    bordered = np.concatenate([UNMARKED, marks, UNMARKED])
-    edges = (bordered[1:] != bordered[:-1]).nonzero()[0]
-    starts, stops = edges[::2], edges[1::2]
+    starts, stops = runs_of(marks).T
     wide = np.flatnonzero(starts[1:] - stops[:-1] > max(WIDE_GAP, kernel // 2) // CELL).tolist()
-    if len(edges):
+    if len(starts):
         for first, last in zip([0, *(i + 1 for i in wide)], [*wide, -1], strict=True):
             yield int(starts[first]), int(stops[last])
-
-
-def _support(line: np.ndarray) -> tuple[int, int]:
-    """Where a line starts and stops, without the zeros at its ends."""
-    if not len(line) or (line[0] and line[-1]):
-        return 0, len(line)
-    present = line != 0
-    first = int(present.argmax())
-    return (first, len(line) - int(present[::-1].argmax())) if present[first] else (0, 0)
-
-
-def _trimmed(
-    signal: np.ndarray, kernel: np.ndarray, start: int, count: int
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The parts of both lines that some outputs read, and where those outputs then start."""
-    for _ in range(2):
-        first = max(0, start - len(kernel) + 1)
-        read = signal[first : max(first, start + count)]
-        low, high = _support(read)
-        signal, kernel, start = kernel, read[low:high], start - first - low
-    return signal, kernel, start
 
 
 @lru_cache(64)
@@ -182,42 +157,12 @@ def _residues(values: np.ndarray) -> np.ndarray:
     return np.rint(multiples, out=multiples)
 
 
-def _sparse_sums(signal: np.ndarray, kernel: np.ndarray, start: int, count: int) -> np.ndarray:
-    """`count` outputs, from every product of two values that are not zero."""
-    sides = [(np.flatnonzero(line != 0), line) for line in (signal, kernel)]
-    (few, one), (many, other) = sorted(sides, key=lambda side: len(side[0]))
-    sums, values = np.zeros(count + 2), other[many]  # the two ends collect what falls outside
-    for first in range(0, len(few), rows := min(SPARSE_ROWS, ceil_div(count, len(many)))):
-        some = few[first : first + rows, None]
-        places = np.clip(some + (many + 1 - start), 0, count + 1)
-        sums += np.bincount(places.ravel(), (one[some] * values).ravel(), count + 2)
-    return sums[1:-1]
-
-
-def _widest_gap(line: np.ndarray) -> tuple[int, float]:
-    """The longest step from one exponent in a float64 line to the next, and a size within it."""
-    exponents = line.view(np.int64) >> 52
-    exponents &= 0x7FF
-    found = np.flatnonzero(np.bincount(exponents)[1:])
-    if len(found) < 2:
-        return 0, 0.0
-    steps = found[1:] - found[:-1]
-    return int(steps.max()), 2.0 ** (int(found[steps.argmax() + 1]) - 1022)
-
-
-def _split_at_gap(signal: np.ndarray, kernel: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Two pairs of lines whose convolutions add up, if one line has values of two distant sizes."""
-    gaps = _widest_gap(signal), _widest_gap(kernel)
-    (octaves, size), in_kernel = max(gaps), gaps[1] > gaps[0]
-    if octaves <= LEAST_GAP:
-        return []
-    line = kernel if in_kernel else signal
-    small = np.where(abs(line) < size, line, 0)
-    return [(signal, part) if in_kernel else (part, kernel) for part in (small, line - small)]
-
-
 def _set_marked(y: np.ndarray, marks: np.ndarray, values: np.ndarray | float) -> None:
     np.copyto(y, values, where=marks.view(bool).repeat(CELL)[: len(y)])
+
+
+def _is_a_level(block: int, y: np.ndarray) -> bool:
+    return 2 * block >= least_size(y.itemsize)
 
 
 def _costs(
@@ -252,18 +197,18 @@ class _Levels:
         longest: int,
     ) -> None:
         """Compute the marked cells of `y`, with blocks of at most `longest`."""
-        signal, kernel, start = _trimmed(signal, kernel, start, len(y))
+        signal, kernel, start = trimmed(signal, kernel, start, len(y))
         if not (shorter := min(len(signal), len(kernel))):
             return _set_marked(y, marks, 0)
         block = min(longest, first_block(shorter, y.itemsize))
         level, direct = _costs(signal, kernel, marks, y)
-        if block < least_size(y.itemsize) // 2 or (direct < 2 * level and shorter <= MOST_TERMS):
+        if not _is_a_level(block, y) or (direct < 2 * level and shorter <= MOST_TERMS):
             return _sum_directly(signal, kernel, start, marks, y, self.threads)
 
         self._level(signal, kernel, start, marks, y, block)
         for first, stop in clusters(marks, shorter):
             cells, outputs = marks[first:stop], y[first * CELL : stop * CELL]
-            *lines, begin = _trimmed(signal, kernel, start + first * CELL, len(outputs))
+            *lines, begin = trimmed(signal, kernel, start + first * CELL, len(outputs))
             if y.dtype == FLOAT64:
                 self._retry(lines[0], lines[1], begin, cells, outputs, block)
             else:
@@ -291,8 +236,8 @@ class _Levels:
             samples, taps = (int(np.count_nonzero(mask)) for mask in masks)
             finer = level * coarsest / block
             if SPARSE_CYCLES * samples * taps < min(direct, WORTH_A_LOOK * finer):
-                return _set_marked(y, marks, _sparse_sums(signal, kernel, start, len(y)))
-            if self.splits and (pairs := _split_at_gap(signal, kernel)):
+                return _set_marked(y, marks, sparse_sums(signal, kernel, start, len(y)))
+            if self.splits and (pairs := split_at_gap(signal, kernel)):
                 sums = empty((2, len(y)), FLOAT64)
                 for pair, part in zip(pairs, sums, strict=True):
                     _Levels(self.result, self.threads, self.splits - 1).solve(*pair, start, part)
@@ -302,8 +247,38 @@ class _Levels:
                 levels = _Levels(self.result, self.threads, self.splits, flagged=True)
                 convolve_finite(ones[0], ones[1], start, terms, self.threads)
                 _set_marked(y, marks, terms == 0)
-                longest = longest if terms.all() else coarsest
+                if not terms.all():
+                    return levels.refine(signal, kernel, start, marks, y, coarsest)
+            # Finer levels come first while they are cheap, since they are all that a slope needs.
+            finer += JUDGE_CYCLES * len(y) * shorter / longest**2
+            budget = min(direct, WORTH_A_LOOK * finer) if _is_a_level(longest, y) else direct
+            if levels._try_bands(signal, kernel, start, marks, y, budget):
+                return None
         levels.refine(signal, kernel, start, marks, y, longest)
+
+    def _try_bands(
+        self,
+        signal: np.ndarray,
+        kernel: np.ndarray,
+        start: int,
+        marks: np.ndarray,
+        y: np.ndarray,
+        budget: float,
+        halvings: int = 0,
+    ) -> bool:
+        """Compute the marked cells by bands of magnitude, if that takes under `budget` cycles."""
+        bands = bands_for(signal, kernel, start, len(y), self.result, halvings)
+        if bands is None or bands.cycles > budget:
+            return False
+        solve_in_bands(signal, kernel, start, marks, y, bands, self.result, self.threads)
+        for first, stop in clusters(marks, min(len(signal), len(kernel))):
+            cells, outputs = marks[first:stop], y[first * CELL : stop * CELL]
+            rest = *trimmed(signal, kernel, start + first * CELL, len(outputs)), cells, outputs
+            if 2 * len(outputs) <= len(y):  # as at the ends, whose outputs have few terms
+                self.refine(*rest, len(y))
+            elif not self._try_bands(*rest, _costs(*rest[:2], cells, outputs)[1], halvings + 1):
+                self.refine(*rest, 0)
+        return True
 
     def _level(
         self,
@@ -348,7 +323,7 @@ class _Levels:
         """Sums of residues are small enough to be exact, and give `rough` blocks' last bits."""
         first, last = np.flatnonzero(rough)[[0, -1]].tolist()
         outputs = y[first * block : (last + 1) * block]
-        *lines, start = _trimmed(signal, kernel, start + first * block, len(outputs))
+        *lines, start = trimmed(signal, kernel, start + first * block, len(outputs))
         exact = empty(outputs.shape, FLOAT64)
         convolve_finite(_residues(lines[0]), _residues(lines[1]), start, exact, self.threads)
         for index in np.flatnonzero(rough[first:]).tolist():  # a block at a time stays in cache
@@ -369,8 +344,9 @@ def _non_finite_terms(
 ) -> np.ndarray | None:
     """The sums of only the terms that are not finite, if those are few enough to add one by one."""
     sides = [(a, np.flatnonzero(~np.isfinite(a)), b) for a, b in permutations((signal, kernel))]
-    terms = sum(len(places) * (min(len(b), count) + TERMS_A_CALL) for _, places, b in sides)
-    if terms > TERMS_A_SAMPLE * (len(signal) + len(kernel)):
+    values = sum(len(places) for _, places, _ in sides)
+    terms = sum(len(places) * min(len(b), count) for _, places, b in sides)
+    if not few_enough(values, terms, len(signal) + len(kernel)):
         return None
     sums = np.zeros(count, signal.dtype)
     for a, places, b in sides:

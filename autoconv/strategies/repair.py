@@ -5,7 +5,6 @@ changes its bits.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,7 +12,9 @@ from ..kernels.layouts import CELL
 from ..lazy import cached_property
 from ..problem import Problem
 from ..runtime.arrays import contiguous
+from .base import Weights
 from .direct import DirectPlan, marked_cycles
+from .infinities import settle_infinities
 from .nonfinite import all_finite
 from .partitioned import PARTITIONED, pairs_work, solve_outputs
 from .partitions import clusters
@@ -23,10 +24,10 @@ from .widened import (
     cheapest_widening,
     solve_widened,
     widened_weights,
-    window_for,
 )
 
 HARD_DATA = 1.5  # marked outputs take about this many times the work of ordinary ones in partitions
+REDONE = 1.25  # and this many in float64, whose guard has to look at them too
 
 
 class Repair:
@@ -45,40 +46,50 @@ class Repair:
         """So many marked cells of one line are cheaper by direct sums, wherever they lie."""
         p = self.problem
         one_cell = marked_cycles(np.ones(1, np.uint8), p.c_out, p.dtype.itemsize)
-        least = min(self._partition_cycles(1), START_CYCLES if can_widen(p) else math.inf)
+        least = min(self._partition_cycles(1), START_CYCLES)
         return least / (p.terms * one_cell)
 
-    def _runs_to_widen(self, line: np.ndarray, x: np.ndarray) -> Iterator[range]:
-        """The runs of one item and group that are cheapest in float64. They lose their marks."""
+    def _direct_cycles(self, cells: np.ndarray) -> float:
         p = self.problem
-        for first, stop in clusters(line, p.span // p.stride):
-            direct = p.terms * marked_cycles(line[first:stop], p.c_out, p.dtype.itemsize)
-            if direct <= START_CYCLES:
-                continue
-            outputs = range(first * CELL, min(stop * CELL, p.outputs))
-            widened = cheapest_widening(p._replace(batch=1), len(outputs)).cycles
-            cheapest = widened < min(direct, self._partition_cycles(len(outputs)))
-            if cheapest and all_finite(window_for(p, x, outputs)[0]):  # or it would mark them again
-                line[first:stop] = 0
-                yield outputs
+        return p.terms * marked_cycles(cells, p.c_out, p.dtype.itemsize)
 
-    def _widen(
+    def _dear_runs(self, line: np.ndarray) -> list[tuple[np.ndarray, range]]:
+        """The cells and outputs of each run that direct sums would take a while over."""
+        p = self.problem
+        return [
+            (line[first:stop], range(first * CELL, min(stop * CELL, p.outputs)))
+            for first, stop in clusters(line, p.span // p.stride)
+            if self._direct_cycles(line[first:stop]) > START_CYCLES
+        ]
+
+    def _is_cheapest_widened(self, cells: np.ndarray, outputs: int) -> bool:
+        if not can_widen(self.problem):
+            return False
+        widened = REDONE * cheapest_widening(self.problem._replace(batch=1), outputs).cycles
+        return widened < min(self._direct_cycles(cells), self._partition_cycles(outputs))
+
+    def _take_shortcuts(
         self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray, marks: np.ndarray, y: np.ndarray
     ) -> None:
+        """Settle what reads an Inf, and widen where that is cheapest. Both take marks away."""
         p, many = self.problem, marks.sum(axis=2) > self._few_cells
         for group in np.flatnonzero(many.any(axis=0)).tolist():
             inputs, rows, channels = (
                 slice(group * each, (group + 1) * each)
                 for each in (p.c_in, p.c_out, p.c_out // p.interleave)
             )
-            if not all_finite(weight[rows]):
+            own = weight[rows], bias[rows]
+            if not all_finite(own[0]):
                 continue
-            weights = None  # packed once for all items
+            wide: Weights | None = None  # packed once for all items
             for item in np.flatnonzero(many[:, group]).tolist():
                 samples, results = x[item, None, inputs], y[item, None, channels]
-                for outputs in self._runs_to_widen(marks[item, group], samples):
-                    weights = weights or widened_weights(weight[rows], bias[rows])
-                    solve_widened(p, samples, weights, results, outputs, self.threads)
+                for cells, outputs in self._dear_runs(marks[item, group]):
+                    settled = settle_infinities(p, samples, *own, cells, results, outputs)
+                    if settled and self._is_cheapest_widened(cells, len(outputs)):
+                        wide = wide or widened_weights(*own)
+                        solve_widened(p, samples, wide, results, outputs, self.threads)
+                        cells[:] = 0
 
     def _long_runs(self, marks: np.ndarray) -> list[tuple[int, int, range]]:
         """The places that are cheaper in partitions. Their marks are taken away."""
@@ -103,8 +114,8 @@ class Repair:
         y: np.ndarray,
     ) -> None:
         """`finite` says that all weights are known to be."""
-        if can_widen(self.problem) and np.count_nonzero(marks) > self._few_cells:
-            self._widen(x, weight, bias, marks, y)
+        if np.count_nonzero(marks) > self._few_cells:
+            self._take_shortcuts(x, weight, bias, marks, y)
         p = self.problem
         places = self._long_runs(marks) if np.count_nonzero(marks) > self._few_cells else []
         for place in places:

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..kernels.layouts import MOST_BLOCKS
-from ..problem import FLOAT32, FLOAT64, ZEROS, Problem, ceil_div, split
+from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, split
 from ..runtime.arrays import contiguous, empty
 from .base import Plan, Weights
-from .blockwise import padded_window, store
+from .blockwise import store
+from .stretches import samples_read, window_for
 
 if TYPE_CHECKING:
     from .fft import Fft
@@ -40,10 +41,6 @@ def _child(p: Problem, length: int, outputs: int, pad_left: int = 0) -> Problem:
     return Problem(1, 1, *sizes, open_ends=p.open_ends, dtype=FLOAT64)
 
 
-def _samples_read(p: Problem, outputs: int) -> int:
-    return (outputs - 1) * p.stride + p.span
-
-
 def _width(p: Problem, hop: int, threads: int) -> int:
     """The outputs of a stretch: whole blocks, and enough to share each pass over the weights."""
     fitting = STRETCH_ELEMENTS // (hop * (p.c_in * p.stride + p.c_out))
@@ -59,7 +56,7 @@ def cheapest_widening(p: Problem, outputs: int) -> Widening:
     """For so many outputs of one item and group, of a problem that a transform applies to."""
     from .fft import Fft  # whose plans are repaired by this module
 
-    child = _child(p, _samples_read(p, outputs), outputs)
+    child = _child(p, samples_read(p, outputs), outputs)
     _, residues, _, taps, _ = split(p.taps, p.stride, p.dilation)
     converting = CONVERSION_CYCLES * (p.c_in * child.length + p.c_out * outputs)
 
@@ -81,16 +78,6 @@ def _stretches(outputs: range, width: int, hop: int) -> Iterator[range]:
     for start in outputs[::width]:
         stop = min(start + width, outputs.stop)
         yield range(max(outputs.start, min(start, stop - hop)), stop)
-
-
-def window_for(p: Problem, x: np.ndarray, outputs: range) -> tuple[np.ndarray, int]:
-    """The samples that some outputs read, and how far before those the first one starts."""
-    first = outputs.start * p.stride - p.pad_left
-    end = first + _samples_read(p, len(outputs))
-    if p.mode != ZEROS:
-        return padded_window(x, first, end, p.mode), 0
-    low = min(max(first, 0), x.shape[-1] - 1)  # a problem has at least one sample
-    return x[..., low : max(end, low + 1)], low - first
 
 
 def widened_weights(weight: np.ndarray, bias: np.ndarray) -> Weights:
