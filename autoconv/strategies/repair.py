@@ -18,16 +18,9 @@ from .infinities import settle_infinities
 from .nonfinite import all_finite
 from .partitioned import PARTITIONED, pairs_work, solve_outputs
 from .partitions import clusters
-from .widened import (
-    START_CYCLES,
-    can_widen,
-    cheapest_widening,
-    solve_widened,
-    widened_weights,
-)
+from .widened import START_CYCLES, can_widen, solve_widened, widened_cycles, widened_weights
 
 HARD_DATA = 1.5  # marked outputs take about this many times the work of ordinary ones in partitions
-REDONE = 1.25  # and this many in float64, whose guard has to look at them too
 
 
 class Repair:
@@ -62,11 +55,13 @@ class Repair:
             if self._direct_cycles(line[first:stop]) > START_CYCLES
         ]
 
-    def _is_cheapest_widened(self, cells: np.ndarray, outputs: int) -> bool:
+    def _is_cheapest_widened(
+        self, x: np.ndarray, weight: np.ndarray, cells: np.ndarray, outputs: range
+    ) -> bool:
         if not can_widen(self.problem):
             return False
-        widened = REDONE * cheapest_widening(self.problem._replace(batch=1), outputs).cycles
-        return widened < min(self._direct_cycles(cells), self._partition_cycles(outputs))
+        others = min(self._direct_cycles(cells), self._partition_cycles(len(outputs)))
+        return widened_cycles(self.problem, x, weight, outputs) < others
 
     def _take_shortcuts(
         self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray, marks: np.ndarray, y: np.ndarray
@@ -86,7 +81,7 @@ class Repair:
                 samples, results = x[item, None, inputs], y[item, None, channels]
                 for cells, outputs in self._dear_runs(marks[item, group]):
                     settled = settle_infinities(p, samples, *own, cells, results, outputs)
-                    if settled and self._is_cheapest_widened(cells, len(outputs)):
+                    if settled and self._is_cheapest_widened(samples, own[0], cells, outputs):
                         wide = wide or widened_weights(*own)
                         solve_widened(p, samples, wide, results, outputs, self.threads)
                         cells[:] = 0

@@ -24,7 +24,9 @@ RATIOS = 2, 4, 8  # of block size to kernel length
 START_CYCLES = 400_000  # Python's share of choosing, planning and packing
 STRETCH_CYCLES = 60_000  # and of each stretch
 CONVERSION_CYCLES = 0.5  # for a sample or a result
-STRETCH_ELEMENTS = 1 << 18  # samples and results for each thread, which stay in cache
+SMALL_OUTPUTS = 2.6  # times the work, unless numbers are whole: the guard then has outputs to redo
+GLANCE = 64  # values of a line, to guess whether all are whole
+STRETCH_ELEMENTS = 1 << 17  # samples and results for each thread, which stay in cache
 
 
 class Widening(NamedTuple):
@@ -52,7 +54,7 @@ def can_widen(p: Problem) -> bool:
 
 
 @lru_cache(64)
-def cheapest_widening(p: Problem, outputs: int) -> Widening:
+def _cheapest(p: Problem, outputs: int) -> Widening:
     """For so many outputs of one item and group, of a problem that a transform applies to."""
     from .fft import Fft  # whose plans are repaired by this module
 
@@ -66,6 +68,18 @@ def cheapest_widening(p: Problem, outputs: int) -> Widening:
         return Widening(python + converting + sum(strategy.work(child)), strategy, hop)
 
     return min(map(by, map(Fft, RATIOS)), key=lambda widening: widening.cycles)
+
+
+def _looks_whole(lines: np.ndarray) -> bool:
+    some = lines[0, :, :: ceil_div(lines.shape[2], GLANCE)]
+    return not np.count_nonzero(abs(some - np.rint(some)) > 0)
+
+
+@np.errstate(all="ignore")
+def widened_cycles(p: Problem, x: np.ndarray, weight: np.ndarray, outputs: range) -> float:
+    """The cost of `solve_widened`, for the arrays of one item and group."""
+    whole = _looks_whole(weight) and _looks_whole(window_for(p, x, outputs)[0])
+    return _cheapest(p._replace(batch=1), len(outputs)).cycles * (1 if whole else SMALL_OUTPUTS)
 
 
 @lru_cache(16)
@@ -89,7 +103,7 @@ def solve_widened(
     p: Problem, x: np.ndarray, weights: Weights, y: np.ndarray, outputs: range, threads: int
 ) -> None:
     """Compute and store a run of outputs. The arrays are those of one item and group."""
-    _, strategy, hop = cheapest_widening(p._replace(batch=1), len(outputs))
+    _, strategy, hop = _cheapest(p._replace(batch=1), len(outputs))
     for stretch in _stretches(outputs, _width(p, hop, threads), hop):
         window, pad_left = window_for(p, x, stretch)
         plan = _plan(strategy, _child(p, window.shape[2], len(stretch), pad_left), threads)

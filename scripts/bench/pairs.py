@@ -65,6 +65,15 @@ def _cases(rng: np.random.Generator) -> Iterator[Case]:
     def mask(n):
         return 1.0 * (rng.random(n) < 0.995)
 
+    def image(n):
+        return 1.0 * rng.integers(256, size=n)
+
+    def pulses(n):
+        return np.exp(-0.5 * ((np.arange(n) % 200 - 100) / 3) ** 2)
+
+    def repeated_decays(n):
+        return np.exp(-(np.arange(n) % 1000) / 10)
+
     million = 1_000_000
     large = (
         (million, million),
@@ -81,14 +90,18 @@ def _cases(rng: np.random.Generator) -> Iterator[Case]:
         yield case("non-negative", "decay", sizes, decay)
         yield case("non-negative", "Gaussian", sizes, bump)
         yield case("non-negative", "binomial", sizes, binomial)
+    for sizes in (70_000, 70_000), (400_000, 400_000):
+        yield case("valleys", "Gaussian pulses", sizes, pulses)
+        yield case("valleys", "repeated decays", sizes, repeated_decays)
     for sizes in (million, 48_000), (million, 3000), (million, million):
         yield case("outliers", "100 -inf in", sizes, sprinkled(-np.inf, 100), small)
         yield case("outliers", "10 fill values in", sizes, sprinkled(FILL, 10), small)
         yield case("outliers", "3 inf in the second of", sizes, small, sprinkled(np.inf, 3))
         yield case("outliers", "a fill value in the second of", sizes, small, sprinkled(FILL, 1))
-    for sizes in product((100_000, million), (100, 2001, 20_000)):
+    for sizes in product((100_000, million), (100, 450, 2001, 20_000)):
         yield case("boxes", "box on a mask", sizes, mask, np.ones)
         yield case("boxes", "box on PCM", sizes, pcm, np.ones)
+        yield case("boxes", "box on an image", sizes, image, np.ones)
         yield case("boxes", "Hann on squared clicks", sizes, clicks, np.hanning)
         yield case("boxes", "Hann on squared noise", sizes, lambda n: noise(n) ** 2, np.hanning)
     for sizes in (5, 2_200_000), (3, 50_000):
@@ -119,7 +132,7 @@ def pairs(
 ) -> None:
     """signal.convolve in either order, over the fastest of SciPy's FFTs, and over numpy.convolve.
 
-    The kinds are noise, pcm, signed, non-negative, outliers, boxes and order.
+    The kinds are noise, pcm, signed, non-negative, valleys, outliers, boxes and order.
     """
     from scipy import fft, signal
 
