@@ -57,6 +57,7 @@ def test_boxes_on_whole_numbers_are_exact_in_any_batch(channels, taps, rng, monk
     monkeypatch.setattr(repair, "solve_outputs", None)  # partitions would share no transforms
     y = autoconv.conv1d(x, w, strategy="fft:4x")
     assert_array_equal(y[:, -1], sums[:, taps:] - sums[:, :-taps])
+    monkeypatch.undo()
     x[1, :, ::5000] = 0.3
     both, alone = (autoconv.conv1d(items, w, strategy="fft:4x") for items in (x, x[1:]))
     assert_array_equal(both[1:], alone)
