@@ -26,6 +26,7 @@ LAYERS = [
     {"strategies"},
     {"runtime"},
     {"kernels"},
+    {"outline"},
     {"problem", "machine", "lazy"},
     {"system"},
 ]

@@ -42,6 +42,8 @@ def task(
     block, first_column = index // row_blocks, index % row_blocks * job.rows
     rest, start = divmod(block, ceil_div(p.outputs, job.width))
     group, item = divmod(rest, ceil_div(p.batch, job.items))
+    if group >= p.groups:
+        return
     item, start = item * job.items, start * job.width
     items, width = lesser(job.items, p.batch - item), lesser(job.width, p.outputs - start)
     height = ceil_div(items * width, columns.height) * columns.height

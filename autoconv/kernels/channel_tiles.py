@@ -190,6 +190,8 @@ def task(
     block, first_column = index // row_blocks, index % row_blocks * t.rows
     place = as_ints(scratch + t.place_at)
     group = locate(p, t, block, place)
+    if group >= p.groups:
+        return 0
     firsts, counts = (place[0], place[1], place[2]), (place[3], place[4], place[5])
     height = ceil_div(counts[0] * counts[1] * counts[2], columns.height) * columns.height
 

@@ -68,6 +68,8 @@ def task(
         ceil_div(p.outputs, job.residues * job.width),
     )
     group, rest = divmod(index, p.batch * time_blocks * residues)
+    if group * job.groups >= p.groups:
+        return
     has_weights = p.c_out == 1 and previous // (p.batch * time_blocks * residues) == group
     rest, residue = divmod(rest, residues)
     item, block = divmod(rest, time_blocks)

@@ -101,6 +101,8 @@ class Launch(NamedTuple):
 
 
 # A workspace opens with words that describe the team, then has a task counter for each thread.
+# Then comes the Problem with the lengths of the arrays at hand, and then scratch memory.
+PROBLEM_ROOM = 256  # bytes
 POOL, OPENMP, OPENMP_THREADS, LAUNCH, OPERANDS, JOINED, RESULT = range(7)
 SLOT = 16  # words between things that different threads write
 
@@ -205,13 +207,15 @@ class TiledJob(NamedTuple):
     tiling: Tiling
     forward: Function
     inverse: Function
+    forward_across: Function  # or 0; see `kernels/across.py`
+    inverse_across: Function
     band: Function
     last_band: Function
     sum_block: int
     channels: int  # staged at a time, each as a plane for each phase
     rows_staged: int
     width: int  # lanes, rounded up to whole vectors
-    offsets: Ints  # of the terms in `u`, for each number of vectors that a block may have
+    offsets_at: int  # a word for each term: its place in `u`
     lanes_at: int
     u_at: int
     u_step: int

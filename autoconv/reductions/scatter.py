@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..lazy import cached_property
+from ..outline import Outline, stand_ins
 from ..problem import FLOAT32, Problem
 from ..runtime.arrays import contiguous, copy, empty, native
 from ..strategies.base import PlainPlan, Plan, evenly
@@ -20,6 +21,7 @@ from ..strategies.blockwise import BLOCK_ELEMENTS
 from . import Planner, overlap_add
 
 SAMPLES_SHARING_WEIGHTS = 256  # in one block, which repay fetching them
+STEPS_KEPT = 64  # each length has its own last block
 CYCLES_A_BLOCK = 18_000  # in Python
 CYCLES_TO_TURN = 0.5  # one number of the array that serves as kernels
 
@@ -95,10 +97,24 @@ class Scatter(PlainPlan):
         grouped = weight.reshape(p.groups, p.c_in, p.c_out, p.taps)
         return grouped, offsets.reshape(p.groups, p.c_out)
 
+    def factors(self, x: np.dtype, weight: np.dtype) -> tuple[np.dtype, np.dtype]:
+        """The dtypes of the child's input and weights."""
+        return x, weight
+
+    def outline(self, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> Outline:
+        p, dtypes = self.problem.sized(x, y), self.factors(x.dtype, weight.dtype)
+        totals = zip((p.batch, p.c_out, p.length), self.block, strict=True)
+        sizes = ((min(total, most), total % most or most) for total, most in totals)
+        children = dict.fromkeys(
+            self.pointwise(_part(p, Block(*block))) for block in product(*sizes)
+        )
+        parts = (self.planner(child).outline(*stand_ins(child, *dtypes)) for child in children)
+        return Outline("transposed, by scattering", (*parts, Outline("add up the products")))
+
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p, (weight, bias), (items, channels, _) = self.problem, packed, self.block
-        x = x.reshape(p.batch, p.groups, p.c_in, p.length)
-        y = y.reshape(p.batch, p.groups, p.c_out, p.outputs)
+        x = x.reshape(p.batch, p.groups, p.c_in, -1)
+        y = y.reshape(p.batch, p.groups, p.c_out, -1)
         for item, channel in product(range(0, p.batch, items), range(0, p.c_out, channels)):
             these, those = slice(item, item + items), slice(channel, channel + channels)
             self._fill(y[these, :, those], x[these], weight[:, :, those], bias[:, those])
@@ -117,6 +133,8 @@ class Scatter(PlainPlan):
     def _plan_block(self, block: Block, start: int) -> tuple[Plan, overlap_add.Adder]:
         part = _part(self.problem, block, start)
         add = overlap_add.adder(self.addition(part), self.sum_dtype, start > 0, self.threads)
+        if len(self._steps) >= STEPS_KEPT:
+            self._steps.clear()
         steps = self._steps[block, start] = self.planner(self.pointwise(part)), add
         return steps
 
@@ -137,6 +155,9 @@ class AlongTaps(Scatter):
 
     def addition(self, part: Problem) -> Problem:
         return part
+
+    def factors(self, x: np.dtype, weight: np.dtype) -> tuple[np.dtype, np.dtype]:
+        return weight, x
 
     def multiply(self, plan: Plan, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         groups, c_in, c_out, taps = weight.shape

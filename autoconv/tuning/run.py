@@ -43,8 +43,9 @@ def compile_everything() -> Iterator[None]:
         arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))
         yield
     for dtype in (FLOAT32, FLOAT64):
-        linker.address("overlap_add.task", dtype.itemsize)
-        yield
+        for task in "overlap_add.task", "guard.ends_task":
+            linker.address(task, dtype.itemsize)
+            yield
         lanes = machine.isa().lanes(dtype.itemsize)
         for groups, c_out in (2, 1), *((1, n * lanes) for n in range(1, MOST_VECTORS + 1)):
             STRATEGIES["direct:channels"].plan(
@@ -56,7 +57,7 @@ def compile_everything() -> Iterator[None]:
             yield
         for strategy in STRATEGIES.values():
             for rows in range(1, machine.isa().tile_rows + 1):
-                p = Problem(1, 1, 1, rows, 16, 8, 9, dtype=dtype)
+                p = Problem(1, 1, 1, rows, 9 * lanes, lanes, 9, dilation=lanes, dtype=dtype)
                 strategy.plan(p, 1).pack(np.resize([-0.5], (rows, 1, 9)), None)
                 yield
 
