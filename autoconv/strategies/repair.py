@@ -46,13 +46,12 @@ class Repair:
         p = self.problem
         return p.terms * marked_cycles(cells, p.c_out, p.dtype.itemsize)
 
-    def _dear_runs(self, line: np.ndarray) -> list[tuple[np.ndarray, range]]:
-        """The cells and outputs of each run that direct sums would take a while over."""
+    def _runs(self, line: np.ndarray, y: np.ndarray) -> list[tuple[np.ndarray, range]]:
+        """The cells and the outputs of each run of one line's marks."""
         p = self.problem
         return [
-            (line[first:stop], range(first * CELL, min(stop * CELL, p.outputs)))
+            (line[first:stop], range(first * CELL, min(stop * CELL, p.outputs_in(y))))
             for first, stop in clusters(line, p.span // p.stride)
-            if self._direct_cycles(line[first:stop]) > START_CYCLES
         ]
 
     def _is_cheapest_widened(
@@ -79,7 +78,9 @@ class Repair:
             wide: Weights | None = None  # packed once for all items
             for item in np.flatnonzero(many[:, group]).tolist():
                 samples, results = x[item, None, inputs], y[item, None, channels]
-                for cells, outputs in self._dear_runs(marks[item, group]):
+                for cells, outputs in self._runs(marks[item, group], y):
+                    if self._direct_cycles(cells) <= START_CYCLES:
+                        continue
                     settled = settle_infinities(p, samples, *own, cells, results, outputs)
                     if settled and self._is_cheapest_widened(samples, own[0], cells, outputs):
                         wide = wide or widened_weights(*own)
@@ -88,15 +89,12 @@ class Repair:
 
     def _long_runs(self, marks: np.ndarray, y: np.ndarray) -> list[tuple[int, int, range]]:
         """The places that are cheaper in partitions. Their marks are taken away."""
-        p, itemsize, places = self.problem, self.problem.dtype.itemsize, []
+        places = []
         for item, group in np.argwhere(marks.sum(axis=2) > self._few_cells).tolist():
-            line = marks[item, group]
-            for first, stop in clusters(line, p.span // p.stride):
-                outputs = range(first * CELL, min(stop * CELL, p.outputs_in(y)))
-                direct = p.terms * marked_cycles(line[first:stop], p.c_out, itemsize)
-                if direct > self._partition_cycles(len(outputs)):
+            for cells, outputs in self._runs(marks[item, group], y):
+                if self._direct_cycles(cells) > self._partition_cycles(len(outputs)):
                     places.append((item, group, outputs))
-                    line[first:stop] = 0
+                    cells[:] = 0
         return places
 
     def run(
