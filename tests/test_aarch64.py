@@ -18,7 +18,7 @@ def compile_for_neon(itemsize):
     from autoconv.runtime.compiler import compile_kernel
 
     neon, link = machine.ISAS["neon"], linker._link
-    kernels = {("tile.band", itemsize, (rows,)) for rows in range(1, neon.tile_rows + 1)}
+    kernels = {("register_tile.band", itemsize, (rows,)) for rows in range(1, neon.tile_rows + 1)}
 
     def noting(name, size, variant, symbol):
         kernels.add((name, size, variant))

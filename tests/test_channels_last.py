@@ -13,7 +13,7 @@ import autoconv
 from autoconv import dispatch, signal
 from autoconv.reductions import turned
 from autoconv.runtime import memory
-from autoconv.strategies import blockwise
+from autoconv.strategies import windows
 
 TRANSPOSED = {"transposed": True}
 # Wide and long enough for whole vectors, several blocks of columns, and blocks clear of padding.
@@ -100,7 +100,7 @@ def test_layout_is_part_of_the_problem():
 @pytest.mark.parametrize("mode", ["zeros", "reflect"])
 @pytest.mark.parametrize("data", ["normal", "mixed"])
 def test_turning_in_blocks(mode, data, dtype, monkeypatch):
-    monkeypatch.setattr(blockwise, "BLOCK_ELEMENTS", 5000)
+    monkeypatch.setattr(windows, "BLOCK_ELEMENTS", 5000)
     monkeypatch.setattr(turned.Turned, "nanoseconds", lambda *arguments: 0)
     dispatch.forget()
     case = make((2, 6, 6, 3000, 70), dtype, data=data, groups=6, padding=50, padding_mode=mode)

@@ -9,7 +9,7 @@ from problems import DATA, Case, make, random_case, shape_id
 
 import autoconv
 from autoconv import dispatch, signal
-from autoconv.kernels.layouts import CELL
+from autoconv.kernels.records import CELL
 from autoconv.problem import Problem
 from autoconv.strategies import STRATEGIES, bands, infinities, partitions, repair, slices, widened
 

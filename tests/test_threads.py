@@ -103,7 +103,7 @@ def fork_beside_planning():
     planning, forked, parent = threading.Event(), threading.Event(), os.getpid()
 
     def plan_slowly(task, *arguments, launcher=tiles.launcher):
-        if task == "tiled.weights_task" and os.getpid() == parent:
+        if task == "time_tiles.weights_task" and os.getpid() == parent:
             planning.set()
             forked.wait()
         return launcher(task, *arguments)

@@ -1,4 +1,4 @@
-"""The two transforms of `tiled.py` at a wide dilation, where a vector runs across residues.
+"""The two transforms of `time_tiles.py` at a wide dilation, where a vector runs across residues.
 
 Neighbouring residues are neighbouring samples, so their tiles need no transposing. A plane then
 holds (item, position, residue), and the lanes of `u` and `z` are (item, tile, residue).
@@ -8,8 +8,8 @@ from ..problem import Problem
 from .copy import copy, copy_matrix
 from .guard import mark, raise_peaks
 from .language import invoke, kernel, lanes, lesser, step
-from .layouts import ANY_TRAITS, BY_CHANNEL, Operands, Reals, TiledJob, Triple
 from .lines import read, write
+from .records import ANY_TRAITS, BY_CHANNEL, Operands, Reals, TiledJob, Triple
 from .sizes import magnitude
 
 

@@ -1,11 +1,11 @@
 """Convolve bands of magnitude: see `strategies/bands.py`. `partitions` multiplies their spectra."""
 
 from ..problem import ZEROS, Problem
-from .band_layouts import OUTPUTS_A_TASK, BandJob
 from .copy import copy_matrix
 from .fourier import forward, inverse
 from .language import as_bytes, as_ints, inline, kernel, lesser, real, step, whole
-from .layouts import (
+from .lines import transfer
+from .records import (
     ACCEPT,
     ACTION,
     CLEAR,
@@ -13,13 +13,14 @@ from .layouts import (
     ERROR,
     EXPONENT,
     FACTS,
+    OUTPUTS_A_TASK,
     PEAK,
     TOP,
     VERDICT,
+    BandJob,
     PartitionOperands,
     Reals,
 )
-from .lines import transfer
 from .sizes import magnitude, measure, of_magnitude, scale_line, scaled
 from .vectors import Int, Pointer, Vec, repeat, target
 from .verdicts import weigh_pairs

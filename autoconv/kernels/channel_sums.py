@@ -7,9 +7,9 @@ Those runs are the rows of a matrix product as they lie. Any other signal is fir
 from ..problem import Problem
 from .columns import can_write_in_place, place_of, write_columns
 from .language import ceil_div, kernel, lesser, step
-from .layouts import ChannelSumsJob, Operands, Reals, Triple
 from .lines import transfer
-from .tile import multiply_down
+from .records import ChannelSumsJob, Operands, Reals, Triple
+from .register_tile import multiply_down
 
 
 @kernel

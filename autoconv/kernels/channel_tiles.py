@@ -1,4 +1,4 @@
-"""The fused pipeline of `tiled.py` with vectors along channels.
+"""The fused pipeline of `time_tiles.py` with vectors along channels.
 
 A position holds the samples of every stride phase and channel side by side. A channels-last array
 is read and written where it lies; any other, and a block that meets padding, goes through scratch
@@ -11,10 +11,10 @@ from .columns import can_write_in_place, place_of, write_columns
 from .copy import copy_matrix, covering
 from .guard import mark
 from .language import as_ints, ceil_div, inline, invoke, kernel, lanes, lesser, step
-from .layouts import ANY_FAINT, SUMMARY, Array, ChannelTilesJob, Operands, Reals, Triple
 from .lines import transfer
+from .records import ANY_FAINT, SUMMARY, Array, ChannelTilesJob, Operands, Reals, Triple
+from .register_tile import CACHE_LINE, multiply_down
 from .sizes import magnitude
-from .tile import CACHE_LINE, multiply_down
 from .tiling import line_outputs, locate, screen
 from .vectors import Int, Pointer, Variable, Vec, either, fold_each, repeat, target
 

@@ -9,7 +9,7 @@ from typing import Any
 from .bilinear import ALGORITHMS
 from .copy import covering
 from .language import greater, inline
-from .layouts import Reals, Triple
+from .records import Reals, Triple
 from .vectors import Int, Pointer, Variable, Vec, repeat, spaced, target, when
 
 

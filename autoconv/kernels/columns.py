@@ -8,9 +8,9 @@ Packed weights are (group, block of columns, product, term, column), with zeros 
 from ..problem import Problem
 from .copy import copy, copy_matrix
 from .language import ceil_div, greater, kernel, lesser, step
-from .layouts import Array, ColumnWeightsJob, Operands, Reals, Triple
 from .lines import WRITE, transfer, zero
-from .tile import multiply
+from .records import Array, ColumnWeightsJob, Operands, Reals, Triple
+from .register_tile import multiply
 
 
 @kernel

@@ -9,7 +9,7 @@ from llvmlite import ir
 from ..problem import Problem
 from .copy import covering
 from .language import as_bytes, ceil_div, inline, lanes, lesser
-from .layouts import ConvertJob, Operands, Reals
+from .records import ConvertJob, Operands, Reals
 from .vectors import Int, Pointer, Vec, target
 
 ROUNDER = 1.5 * 2**52  # added to a float64 under 2**51, it leaves the nearest integer in the bits

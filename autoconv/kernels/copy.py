@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..problem import Problem
 from .language import as_ints, inline, kernel, lanes, lesser, step
-from .layouts import CopyJob, Operands, Reals, Triple
+from .records import CopyJob, Operands, Reals, Triple
 from .vectors import Int, Pointer, either, join, load_columns, repeat, store_columns, target
 
 Axis = list[Int]

@@ -7,8 +7,8 @@ neighbouring rows of samples. A row, once loaded, then serves several taps.
 from ..problem import Problem
 from .copy import copy_matrix
 from .language import ceil_div, inline, kernel, lanes, lesser, step
-from .layouts import DepthwiseJob, Operands, Reals
 from .lines import WRITE, transfer
+from .records import DepthwiseJob, Operands, Reals
 from .vectors import Int, Pointer, Variable, repeat, target
 
 OUTPUTS_AT_ONCE = 12, 4, 1  # each for what the one before leaves over

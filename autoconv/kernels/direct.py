@@ -2,10 +2,10 @@
 
 from ..problem import ZEROS, Problem
 from .language import as_bytes, as_ints, ceil_div, greater, kernel, lanes, lesser, step
-from .layouts import CELL, DirectJob, Operands, Reals, Triple
 from .lines import read, write
+from .records import CELL, DirectJob, Operands, Reals, Triple
+from .register_tile import multiply
 from .sizes import peak_of
-from .tile import multiply
 
 # Channels this far apart share cache sets, and every band would fetch them anew.
 CLASHING_STEP = 256

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from ..problem import Problem
 from .language import ceil_div, inline, kernel, lesser, real, step
-from .layouts import DotJob, Operands, Reals
 from .lines import read, write
+from .records import DotJob, Operands, Reals
 from .vectors import Int, Pointer, Vec, either, repeat, target, when, zeros
 
 ROWS, COLUMNS = 4, 3

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ..problem import Problem
 from .guard import first_at_risk, first_loud, gather_peaks, mark
 from .language import inline, kernel, lanes, lesser, real, step, whole
-from .layouts import (
+from .records import (
     ANY_TRAITS,
     COVERS,
     ENERGY_TAKEN,
@@ -159,7 +159,7 @@ def keep_exact(
 ) -> int:
     """Round or mark the results of channel `o`. Returns 1 if any was marked.
 
-    `outputs` is the item, the first and their number. `layouts` describes `taken`.
+    `outputs` is the item, the first and their number. `records` describes `taken`.
     """
     item, first, count = outputs
     row = a.survey.data + SUMMARY + p.groups * p.c_in + o * ROW

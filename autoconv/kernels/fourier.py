@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from .. import machine
 from .bilinear import Complex, dft, times
 from .language import inline, kernel, lanes, lesser
-from .layouts import ROOT_RADICES, Fourier, Reals
+from .records import ROOT_RADICES, Fourier, Reals
 from .vectors import (
     Int,
     Pointer,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from ..problem import Problem
 from .language import as_bytes, ceil_div, greater, inline, kernel, lanes, lesser, whole
-from .layouts import (
+from .records import (
     ANY_FAINT,
     CELL,
     FIRST_TAPS,

@@ -11,8 +11,8 @@ from llvmlite import ir
 
 from ..problem import Problem
 from .language import as_ints, ceil_div, inline, kernel, lanes, lesser, real, step
-from .layouts import INTEGER_VECTORS, IntegersJob, Operands, Reals
 from .lines import read, write
+from .records import INTEGER_VECTORS, IntegersJob, Operands, Reals
 from .vectors import I64, Int, Pointer, Variable, Vec, either, repeat, target
 
 INT64_END = 2.0**63

@@ -20,7 +20,7 @@ from numba.extending import (
     register_model,
 )
 
-from .layouts import Array, Bytes, Ints, Reals, Triple, symbol_of
+from .records import Array, Bytes, Ints, Reals, Triple, symbol_of
 from .vectors import I8, I64, Int, Pointer, Vec, call, raw, target
 
 
@@ -38,7 +38,7 @@ def _words(hint: Any) -> int:
 
 
 class RecordType(types.Type):
-    """A pointer to a record of `layouts`, which does not change while a kernel runs."""
+    """A pointer to a record of `records`, which does not change while a kernel runs."""
 
     def __init__(self, layout: type, itemsize: int) -> None:
         super().__init__(f"{layout.__name__}{itemsize}")

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from .. import machine
 from ..problem import Problem
 from .language import address_of, as_ints, ceil_div, greater, inline, invoke, kernel, lesser, recast
-from .layouts import (
+from .records import (
     ASLEEP,
     BUSY,
     IDLE,

@@ -7,7 +7,7 @@ compiled strategy: all of them are the one index map that `transfer` follows.
 from ..problem import CIRCULAR, REPLICATE, ZEROS, Problem
 from .copy import copy
 from .language import ceil_div, greater, inline, kernel, lesser, step
-from .layouts import Array, Reals, Triple
+from .records import Array, Reals, Triple
 from .vectors import Int, Pointer, Variable, Vec, target
 
 WRITE = -1  # in place of a padding mode: copy the other way, and drop what falls outside

@@ -2,8 +2,8 @@
 
 from ..problem import ZEROS, Problem
 from .language import kernel, lesser, real, step
-from .layouts import LoopsJob, Operands, Reals
 from .lines import padded_position
+from .records import LoopsJob, Operands, Reals
 
 
 @kernel

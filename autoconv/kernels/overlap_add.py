@@ -8,7 +8,7 @@
 from ..problem import Problem
 from .copy import Axis, copy_matrix
 from .language import ceil_div, greater, inline, kernel, lesser, step
-from .layouts import Operands, OverlapAddJob, Reals
+from .records import Operands, OverlapAddJob, Reals
 from .vectors import Int, Pointer, either, repeat, target, when
 
 

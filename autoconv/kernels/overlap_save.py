@@ -10,7 +10,8 @@ from .exactness import keep_exact, note_traits, reads_an_end
 from .fourier import forward, inverse, load_complex, store_complex
 from .guard import mark, octaves_between, raise_peaks, screen_channel
 from .language import as_ints, ceil_div, greater, inline, kernel, lanes, lesser, real, step
-from .layouts import (
+from .lines import read, write, zero
+from .records import (
     ANY_TRAITS,
     BY_CHANNEL,
     COUNT,
@@ -33,7 +34,6 @@ from .layouts import (
     Operands,
     Reals,
 )
-from .lines import read, write, zero
 from .redo import again, is_too_loud, screen
 from .sizes import magnitude, norm_of, peak_of, scale_line, scaled
 from .vectors import Int, Pointer, either, repeat, target, when, zeros

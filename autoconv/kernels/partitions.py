@@ -9,7 +9,8 @@ from .bilinear import times
 from .copy import copy_matrix
 from .fourier import forward, inverse, load_complex, store_complex
 from .language import as_bytes, as_ints, ceil_div, greater, inline, kernel, lesser, real, whole
-from .layouts import (
+from .lines import WRITE, transfer, zero
+from .records import (
     ACTION,
     BINS_AT_ONCE,
     CELL,
@@ -32,9 +33,8 @@ from .layouts import (
     PartitionOperands,
     Reals,
 )
-from .lines import WRITE, transfer, zero
+from .register_tile import CACHE_LINE
 from .sizes import measure, of_magnitude, power_of_two, root_of_eps, scale_line, scaled
-from .tile import CACHE_LINE
 from .vectors import Int, Pointer, Variable, Vec, either, repeat, target, when, zeros
 from .verdicts import judge
 

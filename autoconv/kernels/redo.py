@@ -19,7 +19,7 @@ from ..problem import Problem
 from .exactness import cover, find_covered
 from .guard import first_at_risk, first_loud, last_loud, mark, quiet_below
 from .language import kernel, lesser, real, step, whole
-from .layouts import (
+from .records import (
     ANY_TRAITS,
     CELL,
     COUNT,

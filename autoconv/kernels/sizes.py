@@ -5,7 +5,7 @@ NaN above them all, so integer comparisons serve for every float.
 """
 
 from .language import inline, kernel, real
-from .layouts import (
+from .records import (
     ENERGY,
     EXPONENT,
     LEAST,
@@ -164,7 +164,7 @@ def _sum_up(line: Pointer, count: Int, exponent: Int, facts: Pointer) -> Int:
 
 @kernel
 def measure(line: Reals, count: int, facts: Reals) -> None:
-    """Fill in the facts of `layouts` about a line."""
+    """Fill in the facts of `records` about a line."""
     peak = peak_of(line, count)
     exponent = exponent_of(peak) if peak else 0
     facts[PEAK], facts[EXPONENT] = scaled(of_magnitude(peak), -exponent), real(exponent)

@@ -1,12 +1,12 @@
 """What the guard must know about a layer's weights. Trained ones are dismissed after a few values.
 
-`layouts` describes the result. A row is the weights and the bias of one output channel.
+`records` describes the result. A row is the weights and the bias of one output channel.
 """
 
 from ..problem import Problem
 from .copy import copy_matrix
 from .language import greater, kernel, lanes, lesser, real, step, whole
-from .layouts import (
+from .records import (
     ANY_FAINT,
     ANY_TRAITS,
     BY_CHANNEL,

@@ -8,7 +8,7 @@ from ..problem import Problem
 from .exactness import find_covered
 from .guard import first_at_risk, mark, quiet_below
 from .language import as_ints, ceil_div, kernel, lesser
-from .layouts import (
+from .records import (
     ANY_TRAITS,
     COVERS,
     ENERGY_TAKEN,

@@ -6,7 +6,7 @@ output of the block reads whole.
 """
 
 from .language import as_bytes, as_ints, greater, kernel, lesser, real, whole
-from .layouts import (
+from .records import (
     ACCEPT,
     ACTION,
     CHECK,

@@ -9,7 +9,7 @@ from ..outline import Outline, stand_ins
 from ..problem import FLOAT32, FLOAT64, ZEROS, Problem, ceil_div
 from ..runtime.arrays import copy, empty, native
 from ..strategies.base import Plan, Weights
-from ..strategies.blockwise import blocks, padded_window, store
+from ..strategies.windows import blocks, padded_window, store
 from . import Planner
 
 

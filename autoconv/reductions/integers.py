@@ -16,7 +16,7 @@ from ..lazy import cached_property
 from ..problem import INT64, Problem
 from ..runtime.arrays import empty
 from ..strategies.base import Weights
-from ..strategies.blockwise import store
+from ..strategies.windows import store
 from .dtypes import Lowered
 
 EXACT_BITS = 52

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import INTEGER_VECTORS, IntegersJob
+from ..kernels.records import INTEGER_VECTORS, IntegersJob
 from ..lazy import cached_property
 from ..outline import Outline
 from ..problem import FLOAT64, INT64, Problem, ceil_div, round_up, split

@@ -13,9 +13,9 @@ from ..outline import Outline
 from ..problem import Problem, ceil_div
 from ..runtime.arrays import empty, native
 from ..strategies.base import Plan
-from ..strategies.blockwise import store
 from ..strategies.nonfinite import all_finite, with_non_finite
 from ..strategies.partitioned import solve_outputs
+from ..strategies.windows import store
 from . import Planner
 
 LONG = 4096  # taps, from which a look at the weights costs little beside the convolution

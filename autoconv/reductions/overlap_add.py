@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import OverlapAddJob
+from ..kernels.records import OverlapAddJob
 from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, split
 from ..runtime.launcher import launcher, tasks_wanted
 from ..strategies.base import evenly

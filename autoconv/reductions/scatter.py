@@ -17,7 +17,7 @@ from ..outline import Outline, stand_ins
 from ..problem import FLOAT32, Problem
 from ..runtime.arrays import contiguous, copy, empty, native
 from ..strategies.base import PlainPlan, Plan, evenly
-from ..strategies.blockwise import BLOCK_ELEMENTS
+from ..strategies.windows import BLOCK_ELEMENTS
 from . import Planner, overlap_add
 
 SAMPLES_SHARING_WEIGHTS = 256  # in one block, which repay fetching them

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import ConvertJob, CopyJob
+from ..kernels.records import ConvertJob, CopyJob
 from ..problem import FLOAT32, FLOAT64, INT64, Problem, ceil_div, top_of
 from .launcher import launcher
 from .memory import allocator

@@ -25,7 +25,7 @@ from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 
 from ..kernels.language import hints
-from ..kernels.layouts import SYMBOL_PREFIX
+from ..kernels.records import SYMBOL_PREFIX
 from ..kernels.vectors import I32, I64, target
 from ..machine import Isa, runnable_isas
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import machine
-from ..kernels import layouts
+from ..kernels import records
 from ..problem import INT64, Problem, ceil_div, round_up
 from . import linker
 from .memory import aligned_empty
@@ -71,7 +71,7 @@ def launcher(
     scratch: int = 0,
     variant: tuple[Any, ...] = (),
 ) -> Callable[..., int]:
-    """A function that runs `tasks` of the kernel `task` on the arrays of `layouts.Operands`.
+    """A function that runs `tasks` of the kernel `task` on the arrays of `records.Operands`.
 
     `cycles` is about how long they take in all, and `scratch` the elements that each thread needs.
 
@@ -84,7 +84,7 @@ def launcher(
     address = linker.address(task, itemsize, *variant)
     # Prefetchers run to the end of a page, so threads must not share one.
     each = round_up(scratch * itemsize + 64, 4096)
-    start = 8 * layouts.SLOT * (1 + threads) + layouts.PROBLEM_ROOM
+    start = 8 * records.SLOT * (1 + threads) + records.PROBLEM_ROOM
     words = (start + threads * each) // 8
     kept: list[np.ndarray] = []
     description = [*problem[:-1], *_words(job, kept)]
@@ -93,7 +93,7 @@ def launcher(
 
     def part(first: int) -> Any:
         stop = min(first + at_once, tasks)
-        head = layouts.Launch(runner, address, first, stop, threads, start, each, release_gil)
+        head = records.Launch(runner, address, first, stop, threads, start, each, release_gil)
         # A built-in holds on to its last argument, which keeps the job's arrays alive.
         return _new_builtin(_entry(), array("q", (*head, *description)).tobytes(), kept)
 

@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import binding
 
 from .. import machine
-from ..kernels.layouts import SYMBOL_PREFIX, symbol_of
+from ..kernels.records import SYMBOL_PREFIX, symbol_of
 from ..system.process import c_address, hold_during_fork, uninterrupted
 from . import code_cache
 

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 
 from .. import machine
-from ..kernels import layouts
+from ..kernels import records
 from ..problem import INT64
 from ..system.process import in_forked_child
 from ..system.scheduling import on_all_allowed_cpus
@@ -36,12 +36,12 @@ class Pool:
 
     def __init__(self) -> None:
         self.threads = _default_count()
-        self.words = linker.immortal(aligned_empty(layouts.SLOT * MOST_THREADS, np.int64))
+        self.words = linker.immortal(aligned_empty(records.SLOT * MOST_THREADS, np.int64))
         self.forget_workers()
 
     def forget_workers(self) -> None:
         self.workers, self.lock = 0, threading.Lock()
-        self.words[: layouts.SLOT] = 0
+        self.words[: records.SLOT] = 0
 
     def grow(self, workers: int) -> None:
         serve = linker.address("launch.serve", 4)
@@ -50,13 +50,13 @@ class Pool:
             ("PyThread_start_new_thread", ctypes.pythonapi)
         )
         with self.lock, on_all_allowed_cpus():
-            for rank in range(int(self.words[layouts.WORKERS]) + 1, workers + 1):
-                slot = self.words[layouts.SLOT * rank :]
-                slot[layouts.STATE], slot[layouts.WAKE_LOCK] = layouts.IDLE, new_lock()
-                ctypes.pythonapi.PyThread_acquire_lock(_WORD(int(slot[layouts.WAKE_LOCK])), 0)
+            for rank in range(int(self.words[records.WORKERS]) + 1, workers + 1):
+                slot = self.words[records.SLOT * rank :]
+                slot[records.STATE], slot[records.WAKE_LOCK] = records.IDLE, new_lock()
+                ctypes.pythonapi.PyThread_acquire_lock(_WORD(int(slot[records.WAKE_LOCK])), 0)
                 if start(serve, slot.ctypes.data) == -1:
                     break  # the system allows no more; the others take over their shares
-                self.words[layouts.WORKERS] = rank
+                self.words[records.WORKERS] = rank
             self.workers = max(self.workers, workers)
 
 
@@ -69,13 +69,13 @@ class Caller(threading.local):
 
     def __init__(self) -> None:
         self.limit = MOST_THREADS
-        self.workspace = np.zeros(layouts.SLOT, np.int64)
-        self.workspace[layouts.POOL] = pool.words.ctypes.data
+        self.workspace = np.zeros(records.SLOT, np.int64)
+        self.workspace[records.POOL] = pool.words.ctypes.data
 
     def enlarged(self, words: int) -> np.ndarray:
         kept = 8 * words <= KEPT_WORKSPACE
         workspace = aligned_empty(words + words // 4, INT64) if kept else recycled((words,), INT64)
-        workspace[: layouts.SLOT] = self.workspace[: layouts.SLOT]
+        workspace[: records.SLOT] = self.workspace[: records.SLOT]
         if kept:
             self.workspace = workspace
         return workspace
@@ -88,14 +88,14 @@ class Caller(threading.local):
     def use_team(self, parallel: int, threads: int) -> None:
         """Keep to `threads`, run by the `GOMP_parallel` at an address, or by the pool if 0."""
         self.limit, workspace = threads, self.workspace
-        workspace[layouts.OPENMP], workspace[layouts.OPENMP_THREADS] = parallel, threads
+        workspace[records.OPENMP], workspace[records.OPENMP_THREADS] = parallel, threads
 
     def leave_team(self) -> None:
-        self.limit, self.workspace[layouts.OPENMP] = MOST_THREADS, 0
+        self.limit, self.workspace[records.OPENMP] = MOST_THREADS, 0
 
     @property
     def openmp(self) -> bool:
-        return bool(self.workspace[layouts.OPENMP])
+        return bool(self.workspace[records.OPENMP])
 
 
 caller = Caller()

@@ -15,8 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import machine
-from ..kernels.band_layouts import OUTPUTS_A_TASK, BandJob
-from ..kernels.layouts import BINS_AT_ONCE, CELL, FACTS, VERDICT, PartitionJob
+from ..kernels.records import (
+    BINS_AT_ONCE,
+    CELL,
+    FACTS,
+    OUTPUTS_A_TASK,
+    VERDICT,
+    BandJob,
+    PartitionJob,
+)
 from ..problem import FLOAT64, Problem, ceil_div
 from ..runtime.arrays import empty
 from ..runtime.launcher import launcher, odd_lines

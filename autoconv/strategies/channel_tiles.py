@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import ANY_TRAITS, BY_CHANNEL, ChannelTilesJob, ColumnWeightsJob
+from ..kernels.records import ANY_TRAITS, BY_CHANNEL, ChannelTilesJob, ColumnWeightsJob
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from .base import Plan, Work, beyond, evenly, sum_block, traffic, turning, work_of
 from .columns import column_bias, column_shape, columns_job, weight_packer
-from .direct import bands
 from .guard import GuardedPlan, Transform, Transformed
+from .register_tile import bands
 from .tiles import SUM_BLOCK, USUAL_WIDTH, Tiles, block_of_tiles, tiling_of, weight_matrix
 
 TILES = 48  # in a block

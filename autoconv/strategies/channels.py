@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import ChannelSumsJob, ColumnWeightsJob, DepthwiseJob
+from ..kernels.records import ChannelSumsJob, ColumnWeightsJob, DepthwiseJob
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime.arrays import native

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import Columns, ColumnWeightsJob
+from ..kernels.records import Columns, ColumnWeightsJob
 from ..problem import Problem, ceil_div, round_up
 from ..runtime import linker
 from ..runtime.launcher import launcher, odd_lines
@@ -37,7 +37,9 @@ def column_shape(c_out: int, itemsize: int) -> Shape:
 
 def columns_job(p: Problem, sum_block: int) -> Columns:
     itemsize, (width, height, _) = p.dtype.itemsize, column_shape(p.c_out, p.dtype.itemsize)
-    stack = linker.address("tile.stack", itemsize, height, width // machine.isa().lanes(itemsize))
+    stack = linker.address(
+        "register_tile.stack", itemsize, height, width // machine.isa().lanes(itemsize)
+    )
     return Columns(width, height, stack, sum_block, np.zeros(width, p.dtype))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import DotJob
+from ..kernels.records import DotJob
 from ..problem import Problem, ceil_div
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from .base import (

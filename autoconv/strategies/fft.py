@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import FINDINGS, MOST_BLOCKS, MOST_RELIEF, RANGE, REDO_CAPACITY, FftJob
+from ..kernels.records import FINDINGS, MOST_BLOCKS, MOST_RELIEF, RANGE, REDO_CAPACITY, FftJob
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, split
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
 from .base import LARGEST_SCRATCH, Plan, Work, beyond, evenly, traffic, work_of
-from .direct import tile_cycles
 from .fourier import fourier, size_for, transform_cycles
 from .guard import GuardedPlan, Transform, Transformed, guarded_phases
+from .register_tile import tile_cycles
 
 SAFE_OCTAVES = 6
 ERROR_OCTAVES = 4  # constants and tones under one large tap come to 10 eps

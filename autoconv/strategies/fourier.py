@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import ROOT_RADICES, Fourier
+from ..kernels.records import ROOT_RADICES, Fourier
 from ..problem import ceil_div
 from ..runtime.memory import aligned_empty
 from .base import beyond

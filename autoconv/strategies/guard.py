@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.layouts import (
+from ..kernels.records import (
     CELL,
     FACTS,
     ROW,

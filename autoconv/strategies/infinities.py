@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from ..kernels.layouts import CELL
+from ..kernels.records import CELL
 from ..problem import Problem, ceil_div, round_up
-from .blockwise import store
 from .nonfinite import few_enough
 from .stretches import runs_of, window_for
+from .windows import store
 
 ELEMENTS_AT_ONCE = 1 << 17  # results, which stay in cache
 

@@ -1,6 +1,6 @@
 """The plain loops. With nothing to pack or set up, they win on tiny calls."""
 
-from ..kernels.layouts import LoopsJob
+from ..kernels.records import LoopsJob
 from ..problem import Problem, ceil_div
 from ..runtime.launcher import launcher, tasks_wanted
 from .base import PlainPlan, Plan, Strategy, Work, sum_block, work_of

@@ -12,9 +12,9 @@ import numpy as np
 from ..problem import FLOAT64, ZEROS, Problem, ceil_div, split
 from ..runtime.arrays import native
 from .base import LARGEST_SCRATCH, Plan, Strategy, Work
-from .blockwise import padded_window, store
 from .nonfinite import all_finite
 from .partitions import LEVEL_CYCLES, convolve_lines, level_cycles, stretch
+from .windows import padded_window, store
 
 FEWEST_TAPS = 512  # of a stride phase
 LEVELS = 3  # the first, and a small one for each end

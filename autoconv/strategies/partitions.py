@@ -17,7 +17,7 @@ from itertools import permutations
 import numpy as np
 
 from .. import machine
-from ..kernels.layouts import (
+from ..kernels.records import (
     ACTION,
     BINS_AT_ONCE,
     CELL,
@@ -34,9 +34,10 @@ from ..runtime.arrays import contiguous, empty, native
 from ..runtime.launcher import launcher, odd_lines
 from .bands import PAIR_CYCLES, bands_for, solve_in_bands
 from .base import MOST_TERMS, plain_bias
-from .direct import DirectPlan, marked_cycles
+from .direct import DirectPlan
 from .fourier import fourier, least_size, transform_cycles
 from .nonfinite import all_finite, few_enough, finite_part, with_non_finite
+from .register_tile import marked_cycles
 from .separation import sparse_sums, split_at_gap, trimmed
 from .stretches import runs_of
 

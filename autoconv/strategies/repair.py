@@ -8,16 +8,17 @@ import math
 
 import numpy as np
 
-from ..kernels.layouts import CELL
+from ..kernels.records import CELL
 from ..lazy import cached_property
 from ..problem import Problem
 from ..runtime.arrays import contiguous
 from .base import Weights
-from .direct import DirectPlan, marked_cycles
+from .direct import DirectPlan
 from .infinities import settle_infinities
 from .nonfinite import all_finite
 from .partitioned import PARTITIONED, pairs_work, solve_outputs
 from .partitions import clusters
+from .register_tile import marked_cycles
 from .widened import START_CYCLES, can_widen, solve_widened, widened_cycles, widened_weights
 
 HARD_DATA = 1.5  # marked outputs take about this many times the work of ordinary ones in partitions

@@ -17,7 +17,7 @@ from ..outline import Outline
 from ..problem import FLOAT64, Problem, ceil_div, round_up
 from ..runtime.arrays import empty
 from .base import LARGEST_PACKING, LARGEST_SCRATCH, MOST_TERMS, Plan, Strategy, Work, evenly
-from .blockwise import BLOCK_ELEMENTS, store
+from .windows import BLOCK_ELEMENTS, store
 
 MOST_GROWTH = 4  # of a layer's weights as they are kept, past LARGEST_PACKING
 AXES = "groups", "c_out", "c_in", "taps"

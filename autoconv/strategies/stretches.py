@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..problem import ZEROS, Problem
-from .blockwise import padded_window
+from .windows import padded_window
 
 UNMARKED = np.zeros(1, np.uint8)
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from .. import machine
 from ..kernels.bilinear import ALGORITHMS
-from ..kernels.layouts import TAKEN, TiledJob, TileWeightsJob, Tiling, Triple
+from ..kernels.records import TAKEN, TiledJob, TileWeightsJob, Tiling, Triple
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
 from .base import Plan, Work, beyond, evenly, sum_block, traffic, turning, work_of
-from .direct import bands, tile_cycles
 from .guard import GuardedPlan, Transform, Transformed, guarded_phases
+from .register_tile import bands, tile_cycles
 
 USUAL_WIDTH = 96  # tiles in a block with many terms
 MANY_VECTORS = 4  # of residues, beside which a few left over cost little
@@ -51,7 +51,7 @@ def _runs_across(p: Problem) -> bool:
 class Tiles(Transform):
     """A subclass names the algorithm and says what it costs."""
 
-    safe_octaves: int  # see `layouts.Phases`
+    safe_octaves: int  # see `records.Phases`
     transform_cycles: float  # for one vector of tiles, either way
 
     def __init__(self, family: str, size: int, most_taps: int) -> None:
@@ -215,7 +215,7 @@ class TiledPlan(GuardedPlan):
         scratch.take(max(channels * phases, rows_staged) * plane)
         job = TiledJob(
             tiling_of(strategy, p, block, rows, scratch),
-            *strategy.kernels("transforms", itemsize),
+            *strategy.kernels("time_transforms", itemsize),
             *(strategy.kernels("channel_transforms", itemsize) if _runs_across(p) else (0, 0)),
             *bands(p.c_out, itemsize),
             sum_block=sum_block(terms, SUM_BLOCK),
@@ -230,7 +230,7 @@ class TiledPlan(GuardedPlan):
             z_step=z_step,
         )
         tasks = blocks * ceil_div(p.c_out, rows)
-        launch = launcher("tiled.task", p, job, tasks, self.work.cycles, threads, scratch.size)
+        launch = launcher("time_tiles.task", p, job, tasks, self.work.cycles, threads, scratch.size)
         super().__init__(p, threads, launch)
 
     @cached_property
@@ -247,7 +247,7 @@ class TiledPlan(GuardedPlan):
         tasks, cycles = ceil_div(channels, rows), self.work.packing + self.work.packing_memory
         scratch = piece_taps * line_step
         return (
-            launcher("tiled.weights_task", p, job, tasks, cycles, self.threads, scratch),
+            launcher("time_tiles.weights_task", p, job, tasks, cycles, self.threads, scratch),
             allocator((products, odd_lines(channels * terms, itemsize)), p.dtype),
         )
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..kernels.layouts import MOST_BLOCKS
+from ..kernels.records import MOST_BLOCKS
 from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, split
 from ..runtime.arrays import contiguous, empty
 from .base import Plan, Weights
-from .blockwise import store
 from .stretches import samples_read, window_for
+from .windows import store
 
 if TYPE_CHECKING:
     from .fft import Fft

@@ -12,7 +12,7 @@ from ..reductions.integers import check_fits, exact_sum, narrowed
 from ..runtime.subnormals import flushing, keeps_subnormals, unflushed
 from ..runtime.threads import pool
 from ..strategies.base import Weights
-from ..strategies.blockwise import padded_window
+from ..strategies.windows import padded_window
 from .history import Arrival, History
 from .parts import FIRST_PART, Part, cut
 

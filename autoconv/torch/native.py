@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..arguments import Layer
 from ..problem import PADDING_MODES, ZEROS
-from ..strategies.blockwise import source_positions
+from ..strategies.windows import source_positions
 
 # Not looked up at each call, since a program may replace PyTorch's names with ours.
 _conv1d, _conv_transpose1d = torch.conv1d, torch.conv_transpose1d

@@ -36,8 +36,10 @@ def compile_everything() -> Iterator[None]:
     for name in ("launch.run_together", "launch.serve", "launch.call_in_default_mode"):
         linker.address(name, 4)
         yield
-    linker.address("integers.task", 8)
-    yield
+    steps_of_bands = (f"bands.{step}_task" for step in ("transform", "judge", "invert", "add"))
+    for name in "integers.task", *steps_of_bands:
+        linker.address(name, 8)
+        yield
     copies: list[tuple[Any, Any]] = [*arrays.CONVERSIONS, (FLOAT32, FLOAT32), (FLOAT64, FLOAT64)]
     for source, to in copies:
         arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))

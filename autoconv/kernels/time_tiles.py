@@ -11,7 +11,8 @@ from .copy import copy, copy_matrix
 from .exactness import keep_exact, note_traits, reads_an_end
 from .guard import mark, raise_peaks, screen_channel
 from .language import as_ints, ceil_div, invoke, kernel, lanes, lesser, step, whole
-from .layouts import (
+from .lines import read, write, zero
+from .records import (
     ANY_TRAITS,
     BY_CHANNEL,
     SUMMARY,
@@ -22,9 +23,8 @@ from .layouts import (
     TileWeightsJob,
     Triple,
 )
-from .lines import read, write, zero
+from .register_tile import multiply
 from .sizes import infinity, magnitude, peak_of
-from .tile import multiply
 from .tiling import line_outputs, locate, screen
 
 

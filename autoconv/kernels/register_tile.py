@@ -13,8 +13,8 @@ from typing import Any
 
 from .. import machine
 from .language import inline, invoke, kernel, lesser
-from .layouts import Columns, Ints, Reals, Triple
 from .lines import zero
+from .records import Columns, Ints, Reals, Triple
 from .vectors import Int, Pointer, Variable, either, repeat, spaced, target, when
 
 CACHE_LINE = 64  # bytes

@@ -5,7 +5,7 @@ from typing import Any
 
 from .bilinear import ALGORITHMS
 from .language import inline
-from .layouts import Ints, Reals, Triple
+from .records import Ints, Reals, Triple
 from .vectors import Int, Pointer, Variable, Vec, load_columns, repeat, store_columns, target, when
 
 

@@ -336,6 +336,16 @@ MODULUS = 256
 BINS_AT_ONCE = 4096  # bytes of every spectrum in one task
 
 
+OUTPUTS_A_TASK = 1 << 12  # of `bands.add_task`
+
+
+class BandJob(NamedTuple):
+    """Bands of the signal are the windows, those of the kernel the pieces, and ranks the blocks."""
+
+    parts: PartitionJob
+    bounds: Reals  # two for each band: its values are at least the first, and under the second
+
+
 class FftJob(NamedTuple):
     split: Phases
     fourier: Fourier

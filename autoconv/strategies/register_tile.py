@@ -1,0 +1,33 @@
+"""The register tile as plans see it: its kernels and its cost."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from .. import machine
+from ..kernels.records import CELL
+from ..runtime import linker
+
+
+@lru_cache(1024)
+def bands(rows: int, itemsize: int) -> tuple[int, int]:
+    """Kernels for the full bands among `rows` channels, and for the rows left over."""
+    full = machine.isa().tile_rows
+    heights = min(rows, full), rows % full or full
+    first, last = (linker.address("register_tile.band", itemsize, height) for height in heights)
+    return first, last
+
+
+def tile_cycles(rows: int, vectors: float) -> float:
+    """Cycles a term for `rows` channels by `vectors`: bound by FMAs, loads or FMA latency."""
+    full = machine.isa().tile_rows
+    whole, rest = divmod(rows, full)
+    cycles = whole * max(4.0, full * vectors / 2)
+    return cycles + (max(4.0, rest * vectors / 2, 0.8 * vectors) if rest else 0.0)
+
+
+def marked_cycles(marks: np.ndarray, rows: int, itemsize: int) -> float:
+    """Cycles a term for the marked cells of one line. Each run of them starts with a part tile."""
+    vectors = np.count_nonzero(marks) * CELL / machine.isa().lanes(itemsize)
+    runs = np.count_nonzero(marks[1:] > marks[:-1]) + 1
+    return float(runs * tile_cycles(rows, 0) + vectors * tile_cycles(rows, 8) / 8)
