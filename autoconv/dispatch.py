@@ -26,6 +26,7 @@ from .table.loading import load_predictor
 from .table.prediction import Predictor
 
 RECORD_VARIABLE = "AUTOCONV_RECORD"  # names a file; set by `autoconv tune -- command`
+CLEAR_LEAD = 1.15  # two predictions for different problems may be this far off
 PLANS_KEPT = 2048
 NEAR_TIE = 1.04  # times that differ by less are within the error of their prediction
 
@@ -153,7 +154,7 @@ def _turns(p: Problem, settings: Settings) -> bool:
     def fastest(problem: Problem) -> float:
         return min(_contenders(problem, settings, predictor()).values())
 
-    return Turned.nanoseconds(p, settings.threads, fastest) < fastest(p)
+    return CLEAR_LEAD * Turned.nanoseconds(p, settings.threads, fastest) < fastest(p)
 
 
 @remembered

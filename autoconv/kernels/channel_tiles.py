@@ -124,21 +124,27 @@ def transform_input(
     shares = a.survey.data + SUMMARY + group * p.c_in
     copy_matrix(scratch + job.shares_at, shares, (split.phases, p.c_in, 0), (p.c_in, 1, 1))
 
+    # All residues together are one stretch of the signal, which is turned far sooner whole.
+    is_stretch = p.stride == 1 and residues == split.residues
+    channels = p.c_in, 1, step(a.x, 1)
+
     for n in range(items):
         signal = a.x.data + (firsts[0] + n) * step(a.x, 0) + group * p.c_in * step(a.x, 1)
         x, position_step, residue_step = scratch, job.position_step, t.line_step * job.position_step
         if in_place:
             x, position_step = signal + origin * step(a.x, 2), split.step * step(a.x, 2)
             residue_step = p.stride * step(a.x, 2)
-        # One read separates either all residues or all phases.
-        rows, reads = (residues, residue_step, p.stride), 1
-        if split.phases > 1:
-            rows, reads = (split.phases, p.c_in, p.dilation), residues
-        for r in range(0 if in_place else reads):
-            channels, along = (p.c_in, 1, step(a.x, 1)), (length, origin + r * p.stride, split.step)
-            transfer(
-                a.x, signal, p.mode, x + r * residue_step, channels, rows, along, position_step
-            )
+        elif is_stretch:
+            position_step, residue_step = residues * job.position_step, job.position_step
+            along = length * residues, origin, 1
+            transfer(a.x, signal, p.mode, x, channels, (1, 0, 0), along, residue_step)
+        else:  # one read separates either all residues or all phases
+            rows, reads = (residues, residue_step, p.stride), 1
+            if split.phases > 1:
+                rows, reads = (split.phases, p.c_in, p.dilation), residues
+            for r in range(reads):
+                to, along = x + r * residue_step, (length, origin + r * p.stride, split.step)
+                transfer(a.x, signal, p.mode, to, channels, rows, along, position_step)
         for r in range(residues):
             line = n * t.residues + r, (n * residues + r) * tiles, tiles
             transform_line(p, job, a, scratch, x + r * residue_step, position_step, line)
@@ -163,7 +169,7 @@ def store_columns(
     bias = a.limits.data + (group * ceil_div(p.c_out, width) * width + column)
 
     for n in range(items):
-        y, position_step, residue_step = scratch + job.staged_at, width, t.tiles * t.hop * width
+        y, position_step, residue_step = scratch + job.staged_at, residues * width, width
         if in_place:
             y = a.y.data + place_of(p, a.y, firsts[0] + n, group, first) + column
             residue_step = p.out_step * step(a.y, 2)
@@ -175,9 +181,12 @@ def store_columns(
             if invoke(job.inverse, y + r * residue_step, sizes, z, steps, bias):
                 end = first + r + (line_outputs(p, t, first + r, tiles) - 1) * apart
                 marked = mark(p, a, firsts[0] + n, group, first + r, end)
-        if not in_place:
-            lines, outputs = (residues, residue_step, 1), (tiles * t.hop, first, apart)
-            write_columns(p, a.y, firsts[0] + n, y, columns, lines, outputs, width)
+        if not in_place and residues == apart:
+            stretch = tiles * t.hop * apart, first, 1
+            write_columns(p, a.y, firsts[0] + n, y, columns, (1, 0, 0), stretch, width)
+        elif not in_place:
+            positions, runs = (tiles * t.hop, position_step, apart), (residues, first, 1)
+            write_columns(p, a.y, firsts[0] + n, y, columns, positions, runs, width)
     return marked
 
 

@@ -37,17 +37,17 @@ def write_columns(
     item: int,
     results: Reals,
     columns: Triple,
-    residues: Triple,
+    runs: Triple,
     outputs: Triple,
     spacing: int,
 ) -> None:
-    """Store results that lie as [residue, output, column], with outputs `spacing` apart.
+    """Store runs of results, whose outputs are `spacing` apart.
 
-    `columns` is (group, first, count), `residues` is (count, step in `results`, 1), and `outputs`
-    is (count, first, hop).
+    `columns` is (group, first, count). `runs` is their number, their step in `results`, and the
+    outputs from one to the next. `outputs` is the first run's (count, first, hop).
     """
     (group, column, left), channels = columns, p.c_out // p.interleave
-    rows = residues[0], residues[1], residues[2] * p.out_step
+    rows = runs[0], runs[1], runs[2] * p.out_step
     while left > 0:
         phase, channel = divmod(column, channels)
         count = lesser(left, channels - channel)

@@ -19,6 +19,7 @@ from .vectors import Int, Pointer, Variable, either, repeat, spaced, target, whe
 
 CACHE_LINE = 64  # bytes
 UNROLL = 4
+ROWS_THAT_FETCH = 8  # a higher tile has no address register to spare
 
 
 def _add_term(sums: list[list[Variable]], rows: list[Pointer], term: Int, line: Pointer) -> None:
@@ -163,6 +164,7 @@ def stack(rows: int, columns: int) -> Callable[..., Any]:
     ) -> None:
         (x_step, y_step, onto), (height, terms, count) = steps, size
         width, line = columns * target.lanes, CACHE_LINE // target.itemsize
+        fetched = Int.constant(rows * width) // height
         for top in repeat(0, height, rows):
             starts = [(bias + j).load() for j in range(0, width, target.lanes)]
             sums = [[Variable(start) for start in starts] for _ in range(rows)]
@@ -170,7 +172,10 @@ def stack(rows: int, columns: int) -> Callable[..., Any]:
                 for j in range(0, width, line):
                     (below + j).prefetch()
             samples = [row.opaque() for row in spaced(x + top * x_step, x_step, rows)]
+            following = w + (terms * width + top * terms * width // height)
             for term in repeat(0, terms):  # unrolled, LLVM would load ahead and spill the sums
+                if rows <= ROWS_THAT_FETCH:  # all tiles together fetch the weights that come next
+                    (following + term * fetched).prefetch(level=2)
                 _add_term(sums, samples, term, w + term * width)
             _store_rows(sums, y + top * y_step, y_step, count, onto)
 

@@ -10,7 +10,7 @@ from ..problem import Problem
 from ..runtime.arrays import contiguous, copy
 from .dtypes import Lowered
 
-NANOSECONDS_A_BYTE = 0.04  # to turn it, on one thread
+NANOSECONDS_A_BYTE = 0.09  # to turn it, on one thread
 NANOSECONDS_A_BLOCK = 15_000  # in Python
 
 

@@ -18,6 +18,7 @@ from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, round_up
 from ..runtime.arrays import contiguous
 
 TURNING_CYCLES = 4  # for each vector
+SCATTERED = 4  # times that, where phases leave the runs too short for vectors
 LARGEST_PACKING = 1 << 30  # bytes of transformed weights
 MOST_TERMS = 1 << 24  # two levels of sums hold the accuracy rules up to here
 LARGEST_SCRATCH = 1 << 27  # bytes a thread
@@ -204,4 +205,8 @@ def turning(p: Problem, along_channels: bool = False) -> tuple[float, float]:
     vectors = p.batch * p.groups / machine.isa().lanes(p.dtype.itemsize)
     inward = p.c_in * p.length * (p.channels_last_input != along_channels)
     outward = p.c_out * p.outputs * (p.channels_last_output != along_channels)
+    if along_channels and p.stride > 1:
+        inward *= SCATTERED
+    if p.interleave > 1:
+        outward *= SCATTERED
     return TURNING_CYCLES * vectors * inward, TURNING_CYCLES * vectors * outward

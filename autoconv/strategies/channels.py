@@ -13,7 +13,18 @@ from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime.arrays import native
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
-from .base import PlainPlan, Plan, Work, beyond, evenly, sum_block, traffic, turning, work_of
+from .base import (
+    SCATTERED,
+    PlainPlan,
+    Plan,
+    Work,
+    beyond,
+    evenly,
+    sum_block,
+    traffic,
+    turning,
+    work_of,
+)
 from .columns import column_bias, column_shape, columns_job, weight_packer
 from .slices import Sliceable
 
@@ -52,7 +63,8 @@ def _depthwise_work(p: Problem) -> Work:
     )
     blocks = p.batch * min(residues, p.outputs) * ceil_div(p.outputs, residues * width)
     a_tap = 0.6 if width >= ROWS_A_TILE else 1.2
-    reading, writing = turning(p, along_channels=True)
+    scattered = SCATTERED if residues > 1 else 1
+    reading, writing = (cycles * scattered for cycles in turning(p, along_channels=True))
     return Work(
         call=3000,
         arithmetic=p.batch * p.c_out * p.outputs * vectors * (a_tap * p.taps + 2 * phases),
