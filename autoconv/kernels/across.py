@@ -17,7 +17,7 @@ from .sizes import magnitude
 def runs_across(job: TiledJob, a: Operands, residues: int) -> int:
     """The rest of the guard needs each residue as a line."""
     plain = not magnitude(a.survey.data[ANY_TRAITS]) and not magnitude(a.survey.data[BY_CHANNEL])
-    return plain and job.forward_across != 0 and residues % lanes() == 0
+    return plain and job.across.transform != 0 and residues % lanes() == 0
 
 
 @kernel
@@ -40,7 +40,7 @@ def transform_across(
             for i in range(count * items):
                 line, n = divmod(i, items)
                 invoke(
-                    job.forward_across,
+                    job.across.forward,
                     lines + line * t.plane + n * item_step + piece * t.piece_taps * residues,
                     (tiles, t.hop, residues),
                     lines + job.u_at + (piece * p.c_in + c + line) * width + n * tiles * residues,
@@ -70,7 +70,7 @@ def store_across(
             copy_matrix(bias, own, (1, 0, 0), (residues, 1, 0))
             z = lines + job.z_at + ((row + o) * items + n) * tiles * residues
             sizes, steps = (tiles, t.hop, residues), (residues, residues, job.z_step)
-            if invoke(job.inverse_across, lines + o * t.plane, sizes, z, steps, bias):
+            if invoke(job.across.inverse, lines + o * t.plane, sizes, z, steps, bias):
                 for position in range(first, first + outputs * p.dilation, p.dilation):
                     last = position + residues - 1
                     marked = mark(p, a, firsts[0] + n, channel // p.c_out, position, last)

@@ -203,12 +203,20 @@ class Tiling(NamedTuple):
     place_at: int  # the block's firsts and counts
 
 
+class Across(NamedTuple):
+    """The kernels of `kernels/across.py`, which are compiled only for the plans that use them."""
+
+    transform: Function = 0
+    store: Function = 0
+    forward: Function = 0
+    inverse: Function = 0
+
+
 class TiledJob(NamedTuple):
     tiling: Tiling
     forward: Function
     inverse: Function
-    forward_across: Function  # or 0; see `kernels/across.py`
-    inverse_across: Function
+    across: Across
     band: Function
     last_band: Function
     sum_block: int

@@ -6,7 +6,7 @@ where a term is (piece, phase, channel); `z` holds the sums as (product, row, ti
 """
 
 from ..problem import Problem
-from .across import runs_across, store_across, transform_across
+from .across import runs_across
 from .copy import copy, copy_matrix
 from .exactness import keep_exact, note_traits, reads_an_end
 from .guard import mark, raise_peaks, screen_channel
@@ -171,7 +171,7 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
         for term in range(terms):
             offsets[term] = term * width
         if across:
-            transform_across(p, job, a, scratch, group, firsts, counts)
+            invoke(job.across.transform, p, job, a, scratch, group, firsts, counts)
         else:
             find_tiles(job, scratch, counts)
             marked = transform_input(p, job, a, scratch, group, firsts, counts)
@@ -198,7 +198,9 @@ def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, pre
     for done in range(0, rows, job.rows_staged):
         count, channel = lesser(job.rows_staged, rows - done), group * p.c_out + row + done
         if across:
-            marked |= store_across(p, job, a, scratch, (done, count, channel), firsts, counts)
+            marked |= invoke(
+                job.across.store, p, job, a, scratch, (done, count, channel), firsts, counts
+            )
             continue
         bias, bias_step = a.bias.data + channel * step(a.bias, 0), step(a.bias, 0)
         steps, starts = (count, t.plane, job.z_step), scratch + job.lanes_at

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import machine
 from ..kernels.bilinear import ALGORITHMS
-from ..kernels.records import TAKEN, TiledJob, TileWeightsJob, Tiling, Triple
+from ..kernels.records import TAKEN, Across, TiledJob, TileWeightsJob, Tiling, Triple
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
@@ -181,6 +181,12 @@ def tiling_of(strategy: Tiles, p: Problem, block: Triple, rows: int, scratch: Sc
     )
 
 
+def _across(strategy: Tiles, itemsize: int) -> Across:
+    transform = linker.address("across.transform_across", itemsize)
+    store = linker.address("across.store_across", itemsize)
+    return Across(transform, store, *strategy.kernels("channel_transforms", itemsize))
+
+
 class TiledPlan(GuardedPlan):
     def __init__(self, strategy: Tiles, p: Problem, threads: int) -> None:
         isa, itemsize, l2 = machine.isa(), p.dtype.itemsize, machine.profile().level_2
@@ -216,7 +222,7 @@ class TiledPlan(GuardedPlan):
         job = TiledJob(
             tiling_of(strategy, p, block, rows, scratch),
             *strategy.kernels("time_transforms", itemsize),
-            *(strategy.kernels("channel_transforms", itemsize) if _runs_across(p) else (0, 0)),
+            _across(strategy, itemsize) if _runs_across(p) else Across(),
             *bands(p.c_out, itemsize),
             sum_block=sum_block(terms, SUM_BLOCK),
             channels=channels,
