@@ -42,7 +42,7 @@ from .separation import sparse_sums, split_at_gap, trimmed
 from .stretches import runs_of
 
 STEPS = "measure", "judge", "transform", "multiply", "finish"  # the launches of a level
-FEWEST_PIECES = 4  # so that each block of outputs reads several blocks of both lines whole
+FEWEST_PIECES = 8  # so that each block of outputs reads several blocks of both lines whole
 MOST_PIECES = 32  # past this, products take longer than transforms that outgrow the cache
 FINER = 8  # each level's blocks are this much shorter
 LEVEL_CYCLES = 150_000  # Python's share of one level

@@ -21,7 +21,7 @@ from .partitions import clusters
 from .register_tile import marked_cycles
 from .widened import START_CYCLES, can_widen, solve_widened, widened_cycles, widened_weights
 
-HARD_DATA = 1.5  # marked outputs take about this many times the work of ordinary ones in partitions
+HARD_DATA = 3.0  # marked outputs take about this many times the work of ordinary ones in partitions
 
 
 class Repair:
