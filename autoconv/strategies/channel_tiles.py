@@ -39,6 +39,12 @@ class ChannelTiles(Transform):
         height = column_shape(p.c_out, p.dtype.itemsize).height
         return round_up(TILES if in_place or p.dilation == 1 else TURNED_TILES, height)
 
+    def most_threads(self, p: Problem) -> tuple[int, int]:
+        """A task is at least one block of tiles by one band of output channels."""
+        width, height, _ = column_shape(p.c_out, p.dtype.itemsize)
+        _, blocks = block_of_tiles(p, self.along_time.cut(p), self.tiles_wanted(p), height)
+        return blocks * ceil_div(p.c_out, width), super().most_threads(p)[1]
+
     def whole_work(self, p: Problem) -> Work:
         tiles, itemsize = self.along_time, p.dtype.itemsize
         lanes, (width, height, cycles) = (

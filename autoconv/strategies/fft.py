@@ -11,7 +11,7 @@ from ..problem import Problem, ceil_div, split
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
 from .base import LARGEST_SCRATCH, Plan, Work, beyond, evenly, traffic, work_of
-from .fourier import fourier, size_for, transform_cycles
+from .fourier import fourier, size_for, spill_cycles, transform_cycles
 from .guard import GuardedPlan, Transform, Transformed, guarded_phases
 from .register_tile import tile_cycles
 
@@ -65,13 +65,15 @@ class Fft(Transform):
         if p.channels_last_output:
             outward = size * min(p.groups * p.c_out, MOST_SCATTERED_CYCLES)
         passes = ceil_div(blocks, MOST_BLOCKS if terms > 1 else 1)
+        moved = traffic(p, spectra * size * itemsize, passes)
+        moved["memory"] += p.groups * blocks * (terms + p.c_out) * spill_cycles(size, itemsize)
         return Work(
             call=8000,
             arithmetic=1.5 * blocks * spectra * vectors,
             reading=p.groups * blocks * terms * (transform + inward),
             writing=p.groups * blocks * p.c_out * (transform + outward),
             steps=p.groups * blocks * (300.0 + 100 * (p.c_in + p.c_out)),
-            **traffic(p, spectra * size * itemsize, passes),
+            **moved,
             packing=spectra * (transform + taps + 100),
             packing_memory=beyond(spectra * size * itemsize, machine.profile().level_2) / 4,
             packing_call=15_000,

@@ -46,6 +46,11 @@ def fourier(size: int, dtype: np.dtype) -> Fourier:
     return Fourier(size, first_radix, twiddles, leaf_twiddles)
 
 
+def spill_cycles(size: int, itemsize: int) -> float:
+    """Of waiting for memory, in a transform whose lines outgrow the last cache."""
+    return beyond(LINES_HELD * size * itemsize, machine.profile().last_level) / 4
+
+
 def transform_cycles(size: int, itemsize: int) -> float:
     held = LINES_HELD * size * itemsize
     missing = (

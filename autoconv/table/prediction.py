@@ -28,6 +28,7 @@ CONTENDING_SHARE = 0.1  # at this much of the neighbours' weight
 REFERENCE_WEIGHT = 0.25  # of a shipped measurement, beside one made here
 TRUST_IN_MODEL = 0.005  # the weight of "no correction" beside the neighbours' weights
 FAINT = 0.02  # neighbours that weigh less in all than this rule nothing out
+NEVER_RULED_OUT = "direct:time"  # its time grows with the taps, so distant neighbours mislead
 _COLUMNS = {name: column for column, name in enumerate(STRATEGIES)}
 
 
@@ -177,6 +178,7 @@ class Predictor:
             timed = facts[column + columns]
             # Far from all entries, or where none of the nearest had it, the counts must decide.
             contends = facts[column + 2 * columns] > CONTENDING_SHARE * timed
+            contends = contends or strategy.name == NEVER_RULED_OUT
             likely = every or contends or (timed < FAINT and strategy.compiled)
             if likely and strategy.name not in times and strategy.applies(p):
                 correction = exp(facts[column] / (timed + TRUST_IN_MODEL))
