@@ -39,6 +39,6 @@ def __getattr__(name: str) -> Any:
     """Load the tuner and the adapters only when they are used."""
     if name == "tune":
         return importlib.import_module(".tuning", __name__).tune
-    if name in ("signal", "torch"):
+    if name in ("signal", "ndimage", "torch", "onnx"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from . import dispatch
-from .arguments import ORDINARY, Layer, Shape, variant
 from .outline import Outline, stand_ins
 from .problem import FLOAT32, FLOAT64, INT64, Problem, range_top
 from .reductions import scatter, transposed
 from .reductions.dtypes import working_dtype
 from .runtime.memory import allocator
+from .specification import ORDINARY, Layer, Shape, variant
 from .strategies.base import Plan, Strategy, work_of
 
 # Past both of these, phases repay rearranging the weights and multiply little padding.

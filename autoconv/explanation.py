@@ -7,22 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import dispatch
-from .arguments import (
-    ORDINARY,
-    Integer,
-    Layer,
-    Padding,
-    Shape,
-    arrays,
-    as_array,
-    describe,
-    describe_transposed,
-    layouts,
-    variant,
-)
+from .arguments import Integer, Padding, arrays, as_array, describe, describe_transposed, layouts
 from .calls import deciding_problem, outline_of, planned
 from .outline import Outline
 from .runtime.threads import pool
+from .specification import ORDINARY, Layer, Shape, variant
 from .table.buckets import Bucket
 from .table.prediction import Evidence
 

@@ -5,21 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arguments import (
-    ORDINARY,
-    Integer,
-    Layer,
-    Padding,
-    arrays,
-    as_array,
-    describe,
-    describe_transposed,
-    layouts,
-)
+from .arguments import Integer, Padding, arrays, as_array, describe, describe_transposed, layouts
 from .calls import Packings, call_for
 from .destination import run_into
 from .runtime.subnormals import flushing, unflushed
 from .runtime.threads import pool
+from .specification import ORDINARY, Layer
 
 
 def apply(

@@ -8,22 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import dispatch
-from .arguments import (
-    Integer,
-    Layer,
-    Padding,
-    as_array,
-    checked_dtype,
-    describe,
-    result_dtype,
-    variant,
-)
+from .arguments import Integer, Padding, as_array, describe
 from .functional import apply
 from .problem import CIRCULAR, FLOAT32, FLOAT64, INT64, REPLICATE, ZEROS, Problem
 from .reductions.integers import digits_of, from_digits, peak_of
 from .runtime.arrays import contiguous, empty
 from .runtime.subnormals import keeps_subnormals
 from .runtime.threads import pool
+from .specification import Layer, checked_dtype, result_dtype, variant
 
 LONGEST_NARROW_SUM = 256  # periods of padding
 DIGIT_SUM_BITS = 58  # leaves room in an int64 to add up the sums of several pairs of digits

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arguments import Integer, Layer, Padding, arrays, describe, describe_transposed
+from .arguments import Integer, Padding, arrays, describe, describe_transposed
 from .functional import apply
 from .problem import PADDING_MODES
 from .runtime.memory import aligned_empty
+from .specification import Layer
 from .strategies.base import Weights
 from .stream import Stream
 

@@ -12,10 +12,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from . import dispatch
-from .arguments import Layer, Shape, as_array, check_layer, checked_dtype, result_dtype, variant
+from .arguments import as_array, check_layer
 from .calls import Call, call_for
 from .runtime.subnormals import flushing, unflushed
 from .runtime.threads import pool
+from .specification import Layer, Shape, checked_dtype, result_dtype, variant
 
 __all__ = ["convolve", "correlate"]
 

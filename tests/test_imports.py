@@ -16,10 +16,11 @@ pytest_plugins = "caches"
 
 PACKAGE = Path(autoconv.__file__).parent
 LAYERS = [
-    {"__init__", "__main__", "cli", "signal", "torch"},
+    {"__init__", "__main__", "cli", "torch", "onnx", "importing"},
+    {"signal", "ndimage", "filtering"},
     {"tuning"},
-    {"functional", "prepared", "stream", "layer", "gradients", "explanation"},
-    {"calls", "arguments", "destination"},
+    {"functional", "prepared", "stream", "layer", "gradients", "explanation", "network", "pooling"},
+    {"calls", "arguments", "specification", "destination"},
     {"dispatch"},
     {"table"},
     {"reductions"},

@@ -12,11 +12,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..arguments import Layer, variant
 from ..calls import Call, call_for
 from ..problem import INT64, ZEROS, ceil_div
 from ..reductions.integers import partial_sums
 from ..runtime.threads import pool
+from ..specification import Layer, variant
 from ..strategies.base import Weights
 from .history import History
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arguments import Layer, as_array, checked_dtype, result_dtype
+from ..arguments import as_array
 from ..problem import CIRCULAR, FLOAT32, INT64, REFLECT
 from ..reductions.integers import check_fits, exact_sum, narrowed
 from ..runtime.subnormals import flushing, keeps_subnormals, unflushed
 from ..runtime.threads import pool
+from ..specification import Layer, checked_dtype, result_dtype
 from ..strategies.base import Weights
 from ..strategies.windows import padded_window
 from .history import Arrival, History

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arguments import Layer, layouts, variant
+from ..arguments import layouts
 from ..calls import call_for
+from ..specification import Layer, variant
 from ..strategies.base import PlainPlan
 from .arrays import readable, writable
 from .snapshot import Snapshot

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..arguments import Integer, Layer, Padding, check_layer, describe, integer
+from ..arguments import Integer, Padding, check_layer, describe, integer
 from ..problem import ZEROS
+from ..specification import Layer
 from . import native, profiling
 from .arrays import readable
 from .eager import compute

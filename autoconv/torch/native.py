@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..arguments import Layer
 from ..problem import PADDING_MODES, ZEROS
+from ..specification import Layer
 from ..strategies.windows import source_positions
 
 # Not looked up at each call, since a program may replace PyTorch's names with ours.

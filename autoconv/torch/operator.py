@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
-from ..arguments import Layer, Shape, check_layer, variant
+from ..arguments import check_layer
 from ..dispatch import PLANS_KEPT
 from ..gradients import weight_gradient
+from ..specification import Layer, Shape, variant
 from . import native, profiling
 from .arrays import readable
 from .eager import compute

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import dispatch, machine
-from ..arguments import Layer, Shape, checked_dtype, describe, describe_transposed, integer, variant
+from ..arguments import describe, describe_transposed, integer
 from ..calls import deciding_problem, outline_of
+from ..specification import Layer, Shape, checked_dtype, variant
 from ..system.process import INTERRUPTED_STATUS
 from ..table.buckets import CHANNELS_LAST, Bucket
 
