@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
-ZEROS, REFLECT, REPLICATE, CIRCULAR = range(4)
+# SYMMETRIC mirrors the end samples too (b a | a b c). Only filters ask for it, so it has no name.
+ZEROS, REFLECT, REPLICATE, CIRCULAR, SYMMETRIC = range(5)
 RANGE_DIGITS = 4  # binary; so an octave of lengths has eight ranges
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 

@@ -4,7 +4,7 @@ This is where padding, stride, dilation, interleaving and memory layout are deal
 compiled strategy: all of them are the one index map that `transfer` follows.
 """
 
-from ..problem import CIRCULAR, REPLICATE, ZEROS, Problem
+from ..problem import CIRCULAR, REPLICATE, SYMMETRIC, ZEROS, Problem
 from .copy import copy
 from .language import ceil_div, greater, inline, kernel, lesser, step
 from .records import Array, Reals, Triple
@@ -25,14 +25,21 @@ def backward(axis: list[Int]) -> Triple:
 
 
 @kernel
+def period(length: int, mode: int) -> int:
+    """After how many samples a padded signal repeats: the signal, and then any mirror image."""
+    if mode == CIRCULAR:
+        return length
+    return 2 * length if mode == SYMMETRIC else 2 * length - 2
+
+
+@kernel
 def padded_position(position: int, length: int, mode: int) -> int:
     """Where a position outside the signal takes its value from, as in `numpy.pad`."""
     if mode == REPLICATE or length == 1:
         return 0 if position < 0 else length - 1
-    if mode == CIRCULAR:
-        return position % length
-    folded = position % (2 * length - 2)
-    return lesser(folded, 2 * length - 2 - folded)
+    repeats = period(length, mode)
+    folded = position % repeats
+    return folded if folded < length else repeats - folded - (1 if mode == SYMMETRIC else 0)
 
 
 @kernel
@@ -44,7 +51,7 @@ def pad(
     while count > 0:
         source, direction, run = padded_position(position, length, mode), 0, count
         if mode != REPLICATE and length > 1:
-            rises = mode == CIRCULAR or padded_position(position + 1, length, mode) > source
+            rises = position % period(length, mode) < length
             direction = 1 if rises else -1
             run = lesser(ceil_div(length - source if rises else source + 1, hop), count)
         along = run, spacing, direction * hop * time

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..problem import CIRCULAR, REPLICATE, ZEROS, Problem, ceil_div
+from ..problem import CIRCULAR, REPLICATE, SYMMETRIC, ZEROS, Problem, ceil_div
 
 BLOCK_ELEMENTS = 1 << 20
 
@@ -15,6 +15,9 @@ def source_positions(positions: np.ndarray, length: int, mode: int) -> np.ndarra
         return positions.clip(0, length - 1)
     if mode == CIRCULAR:
         return positions % length
+    if mode == SYMMETRIC:
+        folded = positions % (2 * length)
+        return np.minimum(folded, 2 * length - 1 - folded)
     folded = positions % (2 * length - 2)
     return np.minimum(folded, 2 * length - 2 - folded)
 
