@@ -4,12 +4,13 @@ from collections.abc import Callable
 from inspect import signature
 from typing import Any
 
+from . import elementary
 from .lanewise import Floats, Truths
 from .language import inline
 from .records import Reals
 from .vectors import Int, Pointer, repeat, target
 
-SIDE_BY_SIDE = 4  # vectors in one turn of the loop
+REGISTERS_A_CHAIN = 4  # about what a formula needs for each vector that it works on
 
 
 def _as_number(truths: Truths, model: Floats) -> Floats:
@@ -35,6 +36,16 @@ FORMULAS: dict[str, Callable[..., Floats]] = {
     "multiply_add": Floats.multiply_add,
     "leaky": lambda a, b: (a > 0).choose(a, a * b),
     "scaled_maximum": lambda a, b: (a * b).at_least(a),  # if `a` is NaN, so is the product
+    "exp": elementary.exp,
+    "expm1": elementary.expm1,
+    "log": elementary.log,
+    "log1p": elementary.log1p,
+    "tanh": elementary.tanh,
+    "sin": elementary.sin,
+    "cos": elementary.cos,
+    "erf": elementary.erf,
+    "expit": elementary.expit,
+    "power": elementary.power,
 }
 
 
@@ -51,16 +62,18 @@ def operation(name: str) -> Callable[..., Any]:
     def apply(to: Pointer, a: Pointer, b: Pointer, c: Pointer, moving: Int, count: Int) -> None:
         lanes = target.lanes
         operands = [(start, (moving >> k) & 1) for k, start in enumerate((a, b, c)[:arity])]
-        places = range(0, SIDE_BY_SIDE * lanes, lanes)
-        in_whole_turns = count - count % places.stop
-        for i in repeat(0, in_whole_turns, places.stop):
-            loaded = [
-                Floats.of(*((start + i * step + step * place).load() for place in places))
-                for start, step in operands
-            ]
-            for place, result in zip(places, formula(*loaded).vectors(), strict=True):
-                (to + i + place).store(result)
-        for i in repeat(in_whole_turns, count, lanes):
+        done: Int | int = 0
+        for side_by_side in target.isa.registers // REGISTERS_A_CHAIN, 1:
+            places = range(0, side_by_side * lanes, lanes)
+            first, done = done, count - count % places.stop
+            for i in repeat(first, done, places.stop):
+                loaded = [
+                    Floats.of(*((start + i * step + step * place).load() for place in places))
+                    for start, step in operands
+                ]
+                for place, result in zip(places, formula(*loaded).vectors(), strict=True):
+                    (to + i + place).store(result)
+        for i in repeat(done, count, lanes):
             loaded = [
                 Floats.of((start + i * step).load_first(count - i)) for start, step in operands
             ]
