@@ -4,17 +4,34 @@ Each thread starts on its own share of the tasks, which keeps neighbours in one 
 helps with the others'. A launch's result is the largest of its tasks' results.
 """
 
-from typing import Any
-
 from llvmlite import ir
 from numba.core import cgutils
 
 from .. import machine
 from ..problem import Problem
+from .interpreter import (
+    answer,
+    change,
+    exchange,
+    fetch_add,
+    has_failed,
+    no_failure,
+    peek,
+    raise_to,
+    release_gil,
+    sleep_on,
+    take_gil,
+    wake,
+    watch_signals,
+    words_on_stack,
+    yield_cpu,
+)
 from .language import address_of, as_ints, ceil_div, greater, inline, invoke, kernel, lesser, recast
-from .records import (
+from .launch_records import (
     ASLEEP,
     BUSY,
+    CYCLES_UNWATCHED,
+    FAILURE,
     IDLE,
     INVITED,
     JOINED,
@@ -23,25 +40,24 @@ from .records import (
     OPENMP_THREADS,
     OPERANDS,
     POOL,
-    PROBLEM_ROOM,
+    PROBLEM,
+    PROBLEM_WORDS,
     RANK,
     RESULT,
+    SINCE_WATCHED,
     SLOT,
     STATE,
     TEAM,
     WAKE_LOCK,
     WORKERS,
     WORKING,
-    Ints,
     Launch,
-    Operands,
-    symbol_of,
 )
+from .records import Ints, Operands, symbol_of
 from .vectors import I8, I32, I64, Int, Pointer, call, target
 
 BYTES_CONTENT = bytes.__basicsize__ - 1
 PROBLEM_AT = 8 * len(Launch._fields)
-PROBLEM_WORDS = len(Problem._fields) - 1
 JOB_AT = PROBLEM_AT + 8 * PROBLEM_WORDS
 LENGTH, OUTPUTS, OUT_FIRST, OUT_STEP = map(
     Problem._fields.index, ("length", "outputs", "out_first", "out_step")
@@ -51,37 +67,7 @@ INT_MASK = 2**32 - 1  # NumPy's `ndim` is a C int, and the rest of its word is p
 SPINS_BETWEEN_YIELDS = 64
 DEFAULT_FLOAT_MODE = 0x1F80
 
-
-def _external(symbol: str) -> Any:
-    def function(*arguments: Int) -> Int:
-        return Int(call(symbol, I64, *(argument.value for argument in arguments)))
-
-    return inline(function)
-
-
-def _atomic(operation: str) -> Any:
-    def function(word: Pointer, operand: Int) -> Int:
-        return Int(target.builder.atomic_rmw(operation, word.value, operand.value, "seq_cst"))
-
-    return inline(function)
-
-
-release_gil, take_gil = _external("PyEval_SaveThread"), _external("PyEval_RestoreThread")
-sleep_on, wake = _external("PyThread_acquire_lock"), _external("PyThread_release_lock")
-python_int, yield_cpu = _external("PyLong_FromLongLong"), _external("sched_yield")
-fetch_add, exchange, raise_to = _atomic("add"), _atomic("xchg"), _atomic("max")
-
-
-@inline
-def peek(word: Pointer) -> Int:
-    return Int(target.builder.load_atomic(word.value, "acquire", 8))
-
-
-@inline
-def change(word: Pointer, old: Int, new: Int) -> Int:
-    """Set `word` to `new` if it is `old`, and say whether it was."""
-    outcome = target.builder.cmpxchg(word.value, old.value, new.value, "seq_cst")
-    return Int(target.builder.zext(target.builder.extract_value(outcome, 1), I64))
+room_for_problem = words_on_stack(PROBLEM_WORDS)
 
 
 @inline
@@ -129,8 +115,9 @@ def as_launch(address: Int) -> Launch:
 
 
 @kernel
-def size_problem(planned: Ints, a: Operands, sized: Ints) -> None:
+def size_problem(launch: Launch, a: Operands, sized: Ints) -> None:
     """`Problem.sized`, if the first two arrays have the rank of signals. Otherwise a plain copy."""
+    planned = as_ints(address_of(launch) + PROBLEM_AT)
     for word in range(PROBLEM_WORDS):
         sized[word] = planned[word]
     if a.x.ndim & INT_MASK == SIGNAL_RANK and a.y.ndim & INT_MASK == SIGNAL_RANK:
@@ -139,43 +126,59 @@ def size_problem(planned: Ints, a: Operands, sized: Ints) -> None:
 
 
 @kernel
+def run_launch(launch: Launch, problem: Ints, operands: Operands, team: Ints, failure: Ints) -> int:
+    """Run all tasks, unless there is a failure. `team` is the start of the workspace."""
+    result, job = 0, address_of(launch) + JOB_AT
+    scratch = address_of(team) + launch.scratch_start
+    for first in range(0, launch.tasks, launch.at_once):
+        if team[SINCE_WATCHED] > CYCLES_UNWATCHED:
+            watch_signals(failure)
+            team[SINCE_WATCHED] = 0
+        if has_failed(failure):
+            break
+        team[SINCE_WATCHED] += launch.cycles
+        team[FAILURE], stop = address_of(failure), lesser(first + launch.at_once, launch.tasks)
+        if launch.threads > 1:
+            team[LAUNCH], team[OPERANDS] = address_of(launch), address_of(operands)
+            team[PROBLEM] = address_of(problem)
+            result = greater(result, invoke(launch.runner, team, first, stop))
+            continue
+        previous = -1
+        for index in range(first, stop):
+            done = invoke(launch.task, problem, job, operands, scratch, index, previous)
+            result, previous = greater(result, done), index
+    return result
+
+
+@kernel
 def enter(description: int, operands: Operands, count: int) -> int:
     """A METH_FASTCALL method of the bytes object that holds a Launch."""
-    launch = as_launch(description + BYTES_CONTENT)
+    launch, team = as_launch(description + BYTES_CONTENT), as_ints(operands.workspace.data)
+    problem, failure = room_for_problem(), no_failure()
     state = release_gil() if launch.release_gil else 0
     mode = swap_float_mode(DEFAULT_FLOAT_MODE)
-    result, at = 0, address_of(launch)
-    scratch = address_of(operands.workspace.data) + launch.scratch_start
-    problem = scratch - PROBLEM_ROOM
-    size_problem(as_ints(at + PROBLEM_AT), operands, as_ints(problem))
-    if launch.threads > 1:
-        result = invoke(launch.runner, launch, operands)
-    else:
-        previous = -1
-        for index in range(launch.first, launch.stop):
-            done = invoke(launch.task, problem, at + JOB_AT, operands, scratch, index, previous)
-            result, previous = greater(result, done), index
+    size_problem(launch, operands, problem)
+    team[SINCE_WATCHED] = 0
+    result = run_launch(launch, problem, operands, team, failure)
     swap_float_mode(mode)
     if state:
         take_gil(state)
-    return python_int(result)
+    return answer(result, failure)
 
 
 @kernel
 def work(team: Ints, rank: int) -> None:
     """Claim and run tasks until none are left."""
-    at = team[LAUNCH]
-    launch, operands = as_launch(at), team[OPERANDS]
-    problem = address_of(team) + launch.scratch_start - PROBLEM_ROOM
+    launch, operands, problem = as_launch(team[LAUNCH]), team[OPERANDS], team[PROBLEM]
     scratch = address_of(team) + launch.scratch_start + rank * launch.scratch_bytes
-    mode = swap_float_mode(DEFAULT_FLOAT_MODE)
+    mode, job = swap_float_mode(DEFAULT_FLOAT_MODE), address_of(launch) + JOB_AT
     result, previous = 0, -1
     for turn in range(launch.threads):
         share = team + SLOT * (1 + (rank + turn) % launch.threads)
         while peek(share) < share[1]:
             index = fetch_add(share, 1)
             if index < share[1]:
-                done = invoke(launch.task, problem, at + JOB_AT, operands, scratch, index, previous)
+                done = invoke(launch.task, problem, job, operands, scratch, index, previous)
                 result, previous = greater(result, done), index
     swap_float_mode(mode)
     if result:
@@ -197,15 +200,13 @@ def join_openmp_address() -> Int:
 
 
 @kernel
-def run_together(launch: Launch, operands: Operands) -> int:
-    team = as_ints(operands.workspace.data)
-    team[LAUNCH], team[OPERANDS] = address_of(launch), address_of(operands)
+def run_together(team: Ints, first: int, stop: int) -> int:
+    launch, tasks = as_launch(team[LAUNCH]), stop - first
     team[JOINED] = team[RESULT] = 0
-    tasks = launch.stop - launch.first
     for rank in range(launch.threads):
         share = team + SLOT * (1 + rank)
-        share[0] = launch.first + tasks * rank // launch.threads
-        share[1] = launch.first + tasks * (rank + 1) // launch.threads
+        share[0] = first + tasks * rank // launch.threads
+        share[1] = first + tasks * (rank + 1) // launch.threads
 
     pool = as_ints(team[POOL])
     if team[OPENMP]:

@@ -87,31 +87,6 @@ class SurveyOperands(NamedTuple):
     survey: Array
 
 
-class Launch(NamedTuple):
-    """Which tasks to run, and how. The Problem and then the job follow it in memory."""
-
-    runner: Function
-    task: Function
-    first: int
-    stop: int
-    threads: int
-    scratch_start: int  # bytes into the workspace
-    scratch_bytes: int  # for each thread
-    release_gil: int
-
-
-# A workspace opens with words that describe the team, then has a task counter for each thread.
-# Then comes the Problem with the lengths of the arrays at hand, and then scratch memory.
-PROBLEM_ROOM = 256  # bytes
-POOL, OPENMP, OPENMP_THREADS, LAUNCH, OPERANDS, JOINED, RESULT = range(7)
-SLOT = 16  # words between things that different threads write
-
-# A pool opens with these words, then has a slot for each worker.
-BUSY, WORKERS = range(2)
-STATE, WAKE_LOCK, TEAM, RANK = range(4)
-IDLE, ASLEEP, INVITED, WORKING = range(4)
-
-
 class CopyJob(NamedTuple):
     axis: int  # along which tasks divide the arrays
     length: int  # of a task along it

@@ -12,6 +12,7 @@ import numpy as np
 from ..outline import Outline
 from ..problem import Problem, ceil_div
 from ..runtime.arrays import empty, native
+from ..runtime.steps import Steps
 from ..strategies.base import Plan
 from ..strategies.nonfinite import all_finite, with_non_finite
 from ..strategies.partitioned import solve_outputs
@@ -52,6 +53,11 @@ class OpenEnds(Plan):
     def outline(self, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> Outline:
         mend = Outline("if a weight is not finite: do the ends again")
         return Outline("nothing beyond the signal's ends", (self.inner.outline(x, weight, y), mend))
+
+    def steps(self, packed: Any) -> Steps | None:
+        inner, weight, _, known = packed
+        is_spoilt = len(_spoilt_groups(weight, self.problem.groups, known))
+        return None if is_spoilt else self.inner.steps(inner)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p, (inner, weight, bias, known) = self.problem, packed

@@ -16,7 +16,7 @@ from ..lazy import cached_property
 from ..outline import Outline, stand_ins
 from ..problem import FLOAT32, Problem
 from ..runtime.arrays import contiguous, copy, empty, native
-from ..strategies.base import PlainPlan, Plan, evenly
+from ..strategies.base import Plan, evenly
 from ..strategies.windows import BLOCK_ELEMENTS
 from . import Planner, overlap_add
 
@@ -51,7 +51,7 @@ def _part(p: Problem, block: Block, start: int = 0) -> Problem:
     return p._replace(batch=items, c_out=channels, length=samples, pad_left=crop)
 
 
-class Scatter(PlainPlan):
+class Scatter(Plan):
     """For floats and complex numbers. It keeps no other form of the weights."""
 
     def __init__(self, p: Problem, planner: Planner, threads: int) -> None:

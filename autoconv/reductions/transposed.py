@@ -15,6 +15,7 @@ from ..lazy import cached_property
 from ..outline import Outline
 from ..problem import INT64, Problem, ceil_div, split
 from ..runtime.arrays import contiguous
+from ..runtime.steps import Step, Steps
 from ..strategies.base import Plan, Weights
 from . import Planner
 from .integers import fits, narrowed
@@ -136,6 +137,14 @@ class Transposed(Plan):
         gaps = [Outline("fill the outputs that no tap reaches")] * self.has_gaps
         phases = (plan.outline(x, weight, y) for _, plan in self.plans)
         return Outline("transposed, by phases", (*gaps, *phases))
+
+    def steps(self, packed: Any) -> Steps | None:
+        by_phase, steps = packed.by_phase or packed.rearrange(self.problem), list[Step]()
+        for index, plan in self.plans:
+            if self.has_gaps or (own := plan.steps(by_phase[index].packed_for(plan))) is None:
+                return None
+            steps += own
+        return tuple(steps)
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         p = self.problem

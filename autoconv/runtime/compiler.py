@@ -30,7 +30,7 @@ from ..kernels.vectors import I32, I64, target
 from ..machine import Isa, runnable_isas
 
 # Anything else that a kernel leaves undefined would be numba's, and absent when it is loaded.
-EXTERNAL = (SYMBOL_PREFIX, "PyEval_", "PyLong_", "PyThread_", "sched_yield", "sin", "cos", "pow")
+EXTERNAL = (SYMBOL_PREFIX, "Py", "memmove", "sched_yield", "sin", "cos", "pow")
 PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,

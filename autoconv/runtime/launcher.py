@@ -5,12 +5,12 @@ import sys
 from array import array
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from .. import machine
-from ..kernels import records
+from ..kernels.launch_records import CYCLES_UNWATCHED, SLOT, Launch
 from ..problem import INT64, Problem, ceil_div, round_up
 from . import linker
 from .memory import aligned_empty
@@ -18,7 +18,6 @@ from .threads import caller, pool
 
 TASKS_A_THREAD = 4  # so that one that finishes early can help the others
 CYCLES_A_TASK = 3e7  # at most, where the work can be divided that finely
-CYCLES_A_LAUNCH = 2e8  # a thread; between launches Python can answer Ctrl-C
 METH_FASTCALL = 0x80
 # Launches that keep the GIL cannot overlap, so they share a workspace and need no wrapper.
 _SHARED_WORDS = 1 << 16 if getattr(sys, "_is_gil_enabled", lambda: True)() else 0
@@ -30,10 +29,10 @@ _new_builtin = ctypes.PYFUNCTYPE(
 
 
 @cache
-def _entry() -> int:
-    """The address of a PyMethodDef for `launch.enter`."""
+def _entry(kernel: str) -> int:
+    """The address of a PyMethodDef for a kernel."""
     name = linker.immortal(ctypes.create_string_buffer(b"launch"))
-    words = ctypes.addressof(name), linker.address("launch.enter", 4), METH_FASTCALL, 0
+    words = ctypes.addressof(name), linker.address(kernel, 4), METH_FASTCALL, 0
     return ctypes.addressof(linker.immortal((ctypes.c_void_p * 4)(*words)))
 
 
@@ -61,6 +60,92 @@ def _words(job: Iterable[Any], kept: list[np.ndarray]) -> list[int]:
     return words
 
 
+class Description(bytes):
+    """A launch as native code reads it: its head, then its problem and its job."""
+
+    head: Launch
+    kept: list[np.ndarray]  # that the job points into
+
+    def __new__(cls, head: Launch, rest: bytes, kept: list[np.ndarray]) -> "Description":
+        described = super().__new__(cls, array("q", head).tobytes() + rest)
+        described.head, described.kept = head, kept
+        return described
+
+    def changed(self, **fields: int) -> "Description":
+        return Description(self.head._replace(**fields), self[8 * len(self.head) :], self.kept)
+
+    @property
+    def workspace_words(self) -> int:
+        head = self.head
+        return (head.scratch_start + head.threads * head.scratch_bytes) // 8
+
+    def as_builtin(self, kernel: str) -> Callable[..., int]:
+        """`kernel` as a method of this description, which takes a workspace first."""
+        return _new_builtin(_entry(kernel), self, None)
+
+
+class Launcher(Protocol):
+    description: Description
+
+    def __call__(self, *arrays: Any) -> int: ...
+
+
+def describe_launch(
+    task: str,
+    problem: Problem,
+    job: tuple[Any, ...],
+    tasks: int,
+    cycles: float,
+    threads: int,
+    scratch: int = 0,
+    variant: tuple[Any, ...] = (),
+) -> Description:
+    """`tasks` of the kernel `task`, on the arrays of `records.Operands`.
+
+    `cycles` is about how long they take in all, and `scratch` the elements that each thread needs.
+
+    If the first two arrays have three axes, the tasks get `problem.sized(x, y)`. Their number stays
+    the same, so one whose index is past the end of a shorter problem must return at once. In a
+    network the batch may be smaller too, and `pad_left` and `out_first` any number.
+    """
+    itemsize = problem.dtype.itemsize
+    threads = min(useful_threads(cycles, threads), tasks)
+    parts = 1 + int(cycles / threads / CYCLES_UNWATCHED)
+    head = Launch(
+        task=linker.address(task, itemsize, *variant),
+        runner=linker.address("launch.run_together", 4) if threads > 1 else 0,
+        tasks=tasks,
+        at_once=max(threads, ceil_div(tasks, parts)),
+        cycles=CYCLES_UNWATCHED + 1 if parts > 1 else int(cycles / threads),
+        threads=threads,
+        scratch_start=8 * SLOT * (1 + threads),
+        # Prefetchers run to the end of a page, so threads must not share one.
+        scratch_bytes=round_up(scratch * itemsize + 64, 4096),
+        release_gil=int(cycles > machine.profile().cycles_a_thread),
+    )
+    kept: list[np.ndarray] = []
+    return Description(head, array("q", (*problem[:-1], *_words(job, kept))).tobytes(), kept)
+
+
+def with_workspace(description: Description, kernel: str) -> Launcher:
+    """The built-in of a description, given the workspace and the workers that it needs."""
+    enter, words = description.as_builtin(kernel), description.workspace_words
+    workers = description.head.threads - 1
+
+    def in_own_workspace(*arrays: Any) -> int:
+        workspace = caller.workspace
+        if len(workspace) < words:
+            workspace = caller.enlarged(words)
+        if pool.workers < workers and not caller.openmp:
+            pool.grow(workers)
+        return enter(workspace, *arrays)
+
+    is_short = not description.head.release_gil and words <= _SHARED_WORDS
+    launch: Any = partial(enter, _shared_workspace) if is_short else in_own_workspace
+    launch.description = description
+    return launch
+
+
 def launcher(
     task: str,
     problem: Problem,
@@ -70,49 +155,10 @@ def launcher(
     threads: int,
     scratch: int = 0,
     variant: tuple[Any, ...] = (),
-) -> Callable[..., int]:
-    """A function that runs `tasks` of the kernel `task` on the arrays of `records.Operands`.
-
-    `cycles` is about how long they take in all, and `scratch` the elements that each thread needs.
-
-    If the first two arrays have three axes, the tasks get `problem.sized(x, y)`. Their number stays
-    the same, so one whose index is past the end of a shorter problem must return at once.
-    """
-    itemsize = problem.dtype.itemsize
-    threads = min(useful_threads(cycles, threads), tasks)
-    runner = linker.address("launch.run_together", 4) if threads > 1 else 0
-    address = linker.address(task, itemsize, *variant)
-    # Prefetchers run to the end of a page, so threads must not share one.
-    each = round_up(scratch * itemsize + 64, 4096)
-    start = 8 * records.SLOT * (1 + threads) + records.PROBLEM_ROOM
-    words = (start + threads * each) // 8
-    kept: list[np.ndarray] = []
-    description = [*problem[:-1], *_words(job, kept)]
-    at_once = max(threads, ceil_div(tasks, 1 + int(cycles / threads / CYCLES_A_LAUNCH)))
-    release_gil = int(cycles > machine.profile().cycles_a_thread)
-
-    def part(first: int) -> Any:
-        stop = min(first + at_once, tasks)
-        head = records.Launch(runner, address, first, stop, threads, start, each, release_gil)
-        # A built-in holds on to its last argument, which keeps the job's arrays alive.
-        return _new_builtin(_entry(), array("q", (*head, *description)).tobytes(), kept)
-
-    def in_parts(*arrays: np.ndarray) -> int:
-        return max(part(first)(*arrays) for first in range(0, tasks, at_once))
-
-    enter = part(0) if at_once >= tasks else in_parts
-    if not release_gil and words <= _SHARED_WORDS:
-        return partial(enter, _shared_workspace)
-
-    def launch(*arrays: np.ndarray) -> int:
-        workspace = caller.workspace
-        if len(workspace) < words:
-            workspace = caller.enlarged(words)
-        if pool.workers < threads - 1 and not caller.openmp:
-            pool.grow(threads - 1)
-        return enter(workspace, *arrays)
-
-    return launch
+) -> Launcher:
+    """Runs what `describe_launch` describes, and returns its tasks' largest result."""
+    description = describe_launch(task, problem, job, tasks, cycles, threads, scratch, variant)
+    return with_workspace(description, "launch.enter")
 
 
 class Scratch:

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 
 from .. import machine
-from ..kernels import records
+from ..kernels import launch_records as records
 from ..problem import INT64
 from ..system.process import in_forked_child
 from ..system.scheduling import on_all_allowed_cpus

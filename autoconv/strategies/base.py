@@ -16,6 +16,8 @@ from .. import machine
 from ..outline import Outline
 from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, round_up
 from ..runtime.arrays import contiguous
+from ..runtime.launcher import Launcher
+from ..runtime.steps import Steps
 
 TURNING_CYCLES = 4  # for each vector
 SCATTERED = 4  # times that, where phases leave the runs too short for vectors
@@ -68,6 +70,10 @@ class Plan(ABC):
     @abstractmethod
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         """Write the result for `x` into `y`. Both have three dimensions and any strides."""
+
+    def steps(self, packed: Any) -> Steps | None:
+        """What `run` does, flattened for the native loop. None if it works in Python."""
+        return None
 
     def outline(self, x: np.ndarray, weight: np.ndarray, y: np.ndarray) -> Outline:
         """How it would run, with its children's outlines. Only shapes and dtypes are read."""
@@ -163,7 +169,7 @@ def plain_bias(bias: np.ndarray | None, dtype: np.dtype) -> np.ndarray:
 class PlainPlan(Plan):
     """One launch, on weights as they are in a contiguous array."""
 
-    def __init__(self, dtype: np.dtype, launch: Any) -> None:
+    def __init__(self, dtype: np.dtype, launch: Launcher) -> None:
         self.dtype, self.launch, self.packing = dtype, launch, dtype.char
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
@@ -171,6 +177,9 @@ class PlainPlan(Plan):
 
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
         self.launch(x, y, *packed)
+
+    def steps(self, packed: Any) -> Steps | None:
+        return ((self.launch.description, *packed),)
 
 
 def evenly(total: int, most: int, unit: int = 1) -> int:

@@ -13,6 +13,7 @@ from ..kernels.records import ANY_TRAITS, BY_CHANNEL, ChannelTilesJob, ColumnWei
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
+from ..runtime.steps import Steps
 from .base import Plan, Work, beyond, evenly, sum_block, traffic, turning, work_of
 from .columns import column_bias, column_shape, columns_job, weight_packer
 from .guard import GuardedPlan, Transform, Transformed
@@ -146,5 +147,11 @@ class ChannelTilesPlan(GuardedPlan):
             return False, self._along_time.pack(weight, bias)
         return True, (weight, self.transform_weights(weight, offsets), surveyed)
 
+    def steps(self, packed: Any) -> Steps | None:
+        return (super().steps if packed[0] else self._along_time.steps)(packed[1])
+
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        (super().run if packed[0] else self._along_time.run)(x, packed[1], y)
+        if packed[0]:
+            super().run(x, packed, y)
+        else:
+            self._along_time.run(x, packed[1], y)

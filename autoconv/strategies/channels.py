@@ -96,7 +96,7 @@ def _overlaps(p: Problem) -> bool:
     return p.dilation == 1 and p.stride <= p.taps and (p.batch == 1 or p.outputs >= 4 * height)
 
 
-class ChannelSumsPlan(Plan):
+class ChannelSumsPlan(PlainPlan):
     def __init__(self, p: Problem, threads: int, work: Work) -> None:
         itemsize, block = p.dtype.itemsize, sum_block(p.terms)
         columns, overlaps = columns_job(p, block), _overlaps(p)
@@ -133,9 +133,6 @@ class ChannelSumsPlan(Plan):
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:
         return self._packer(native(weight, self.problem.dtype)), column_bias(self.problem, bias)
-
-    def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        self.launch(x, y, *packed)
 
 
 class Channels(Sliceable):

@@ -5,7 +5,6 @@ outputs. Weights are read where they lie, so `conv1d` pays nothing to pack them.
 """
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 from .. import machine
 from ..kernels.records import MOST_TAPS, DirectJob
 from ..problem import Problem, ceil_div, round_up, split
-from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
+from ..runtime.launcher import Launcher, Scratch, launcher, odd_lines, tasks_wanted
 from .base import PlainPlan, Plan, Work, evenly, sum_block, traffic, turning, work_of
 from .register_tile import bands, tile_cycles
 from .slices import Sliceable
@@ -91,7 +90,7 @@ def _lines(p: Problem, room: int, width: int, taps: int) -> tuple[int, int, int]
     return lines, odd_lines(length, p.dtype.itemsize), _shift(p)
 
 
-def _launcher(p: Problem, threads: int, only_marked: bool, finite: bool) -> Callable[..., int]:
+def _launcher(p: Problem, threads: int, only_marked: bool, finite: bool) -> Launcher:
     itemsize, cycles = p.dtype.itemsize, work_of(DIRECT, p).cycles
     wanted = tasks_wanted(cycles, threads)
     if only_marked:  # where a task cuts a marked run changes its bits, which the batch must not

@@ -1,12 +1,12 @@
 """The accuracy guard: survey the weights, run a transform, and repair what it marks as at risk."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels.records import (
-    CELL,
     FACTS,
     ROW,
     SUMMARY,
@@ -17,13 +17,15 @@ from ..lazy import cached_property
 from ..outline import Outline
 from ..problem import Problem, split
 from ..runtime.arrays import native
-from ..runtime.launcher import launcher
+from ..runtime.launcher import Description, Launcher, describe_launch, launcher
+from ..runtime.steps import MARKS, Frame, Steps, call_step, describe_call, step_runner
 from .base import Plan, plain_bias
 from .repair import Repair
 from .slices import Sliceable
 
 CYCLES_A_ROW = 60  # to dismiss a trained one
 CYCLES_A_LINE = 20  # to mark its ends
+REPAIRS_KEPT = 512
 
 
 class Transform(Sliceable):
@@ -57,12 +59,11 @@ class Transformed(NamedTuple):
 class GuardedPlan(Plan):
     """A transform, then a repair of the outputs that it has marked."""
 
-    def __init__(self, p: Problem, threads: int, launch: Callable[..., int]) -> None:
-        self.problem, self.threads, self.launch = p, threads, launch
-
-    @cached_property
-    def repair(self) -> Repair:
-        return Repair(self.problem, self.threads)
+    def __init__(self, p: Problem, threads: int, launch: Launcher) -> None:
+        self.problem, self.threads = p, threads
+        self._transform = launch.description.changed(new_marks=1)
+        self._redo = describe_call(p, only_if_marked=1)
+        self._run = step_runner([self._transform])
 
     def transform_weights(self, weight: np.ndarray, bias: np.ndarray) -> Transformed:
         raise NotImplementedError
@@ -74,9 +75,9 @@ class GuardedPlan(Plan):
         return launcher("survey.task", p, (), 1, cycles, 1, SURVEYED_AT_ONCE + FACTS)
 
     @cached_property
-    def _mark_ends(self) -> Callable[..., int]:
+    def _mark_ends(self) -> Description:
         p = self.problem
-        return launcher("guard.ends_task", p, (), 1, CYCLES_A_LINE * p.batch * p.groups, 1)
+        return describe_launch("guard.ends_task", p, (), 1, CYCLES_A_LINE * p.batch * p.groups, 1)
 
     def survey(self, weight: np.ndarray, bias: np.ndarray | None) -> tuple[np.ndarray, ...]:
         """Both as kernels take them, and what `kernels/survey.py` finds."""
@@ -90,16 +91,28 @@ class GuardedPlan(Plan):
         weight, bias, surveyed = self.survey(weight, bias)
         return weight, self.transform_weights(weight, bias), surveyed
 
+    def steps(self, packed: Any) -> Steps | None:
+        plain, transformed, surveyed = packed
+        operands = transformed.weight, transformed.bias, MARKS, surveyed, *transformed.operands
+        redo, steps = self._redo, [(self._transform, *operands)]
+        if self.problem.open_ends:
+            steps.append((self._mark_ends, *operands))
+        if transformed.refused is not None and transformed.refused.all():
+            redo, steps = redo.changed(only_if_marked=0, new_marks=1), []
+        elif transformed.refused is not None and transformed.refused.any():
+            redo = redo.changed(only_if_marked=0)
+        return *steps, call_step(redo, _redo, self.problem, self.threads, plain, transformed)
+
     def run(self, x: np.ndarray, packed: Any, y: np.ndarray) -> None:
-        plain, (weight, bias, operands, refused, finite), surveyed = packed
-        p = self.problem
-        marks = np.zeros((p.batch, p.groups, -(-p.outputs_in(y) // CELL)), np.uint8)
-        marked = 0
-        if refused is None or not refused.all():
-            marked = self.launch(x, y, weight, bias, marks, surveyed, *operands)
-        if p.open_ends:
-            marked |= self._mark_ends(x, y, weight, bias, marks, surveyed)
-        if refused is not None:
-            marks[:, refused], marked = 1, marked or refused.any()
-        if marked:
-            self.repair.run(x, plain, bias, finite, marks, y)
+        self._run(x, y, self.steps(packed))
+
+
+_repair_for = lru_cache(REPAIRS_KEPT)(Repair)
+
+
+def _redo(frame: Frame, p: Problem, threads: int, plain: np.ndarray, own: Transformed) -> None:
+    now, marks = frame.problem(p.dtype), frame.marks()
+    if own.refused is not None:
+        marks[:, own.refused] = 1
+    repair = _repair_for(now._replace(length=p.length, outputs=p.outputs), threads)
+    repair.run(frame.x(p.dtype), plain, own.bias, own.finite, marks, frame.y(p.dtype))

@@ -33,7 +33,12 @@ CALLS_UNCHECKED, UNCHECKED_NS_A_BYTE = 12, 1
 
 def compile_everything() -> Iterator[None]:
     """Load or compile every kernel, by planning problems that need them, one for each step."""
-    for name in ("launch.run_together", "launch.serve", "launch.call_in_default_mode"):
+    for name in (
+        "launch.run_together",
+        "launch.serve",
+        "steps.enter",
+        "launch.call_in_default_mode",
+    ):
         linker.address(name, 4)
         yield
     steps_of_bands = (f"bands.{step}_task" for step in ("transform", "judge", "invert", "add"))
