@@ -7,6 +7,7 @@ from .explanation import Explanation, explain, explain_transpose
 from .functional import conv1d, conv_transpose1d
 from .gradients import conv1d_backward
 from .layer import Conv1d
+from .pooling import avg_pool1d, max_pool1d
 from .prepared import Prepared, prepare, prepare_transpose
 from .runtime.threads import get_num_threads, set_num_threads
 from .strategies import available_strategies
@@ -22,12 +23,14 @@ __all__ = [
     "Prepared",
     "Stream",
     "available_strategies",
+    "avg_pool1d",
     "conv1d",
     "conv1d_backward",
     "conv_transpose1d",
     "explain",
     "explain_transpose",
     "get_num_threads",
+    "max_pool1d",
     "prepare",
     "prepare_transpose",
     "set_num_threads",

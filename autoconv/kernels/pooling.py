@@ -1,0 +1,223 @@
+"""Maxima and means of windows. A vector holds neighbouring outputs, in time or across channels."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..problem import Problem
+from .copy import copy_matrix, covering
+from .lanewise import Floats
+from .language import ceil_div, greater, inline, invoke, kernel, lanes, lesser, real, step
+from .pool_job import STAGED_COLUMNS, STAGED_ROWS, PoolJob
+from .records import Operands, Reals, Triple
+from .vectors import Int, Pointer, Variable, Vec, either, join, load_columns, repeat, target
+
+SHUFFLED_HOPS = 3  # windows at most this far apart are picked from whole vectors
+LONG_WINDOW = 4  # vectors; from here on, a window repays combining the lanes of a vector
+
+Load = Callable[[Pointer], Vec]
+
+
+class Reduction(NamedTuple):
+    combine: Callable[[Vec, Vec], Vec]
+    identity: float
+    divides: bool
+
+
+def _maximum(a: Vec, b: Vec) -> Vec:
+    return Floats.of(a).maximum(Floats.of(b)).vectors()[0]
+
+
+REDUCTIONS = {"max": Reduction(_maximum, -math.inf, False), "avg": Reduction(Vec.__add__, 0, True)}
+
+
+def _spaced(hop: int) -> Load:
+    """Loads lanes that are `hop` apart. It reads nothing past the last of them."""
+    size = target.lanes
+    starts = [min(part * size, (hop - 1) * (size - 1)) for part in range(hop)]
+    parts = [lane * hop // size for lane in range(size)]
+    order = [part * size + lane * hop - starts[part] for lane, part in enumerate(parts)]
+    return lambda first: join([(first + start).load() for start in starts]).pick(order)
+
+
+def _gathered(offsets: list[Int]) -> Load:
+    return lambda first: join([(first + offset).load(1) for offset in offsets])
+
+
+def _turned(offsets: list[Int]) -> Callable[[Pointer], list[Vec]]:
+    """Loads `quad` adjacent taps for each lane."""
+    return lambda first: load_columns([first + offset for offset in offsets])
+
+
+class Window(NamedTuple):
+    """How to combine the samples of a window, in each lane of a vector."""
+
+    reduction: Reduction
+    taps: Int
+    tap_step: Int
+    sum_block: Int
+
+    def combined(self, first: Pointer, load: Load, load_quad: Any = None) -> Vec:
+        """`load` reads one tap, and `load_quad` may read `quad` of them more quickly."""
+        combine, identity, _ = self.reduction
+        total, in_quads = Variable(Vec.constant(identity)), self.taps - self.taps % target.quad
+        for start in repeat(0, in_quads, self.sum_block):
+            block = Variable(Vec.constant(identity))
+            for tap in repeat(start, (start + self.sum_block).at_most(in_quads), target.quad):
+                places = [first + (tap + k) * self.tap_step for k in range(target.quad)]
+                vectors = load_quad(places[0]) if load_quad else list(map(load, places))
+                while len(vectors) > 1:
+                    vectors = list(map(combine, vectors[::2], vectors[1::2]))
+                block.set(combine(block.get(), vectors[0]))
+            total.set(combine(total.get(), block.get()))
+        for tap in repeat(in_quads, self.taps):
+            total.set(combine(total.get(), load(first + tap * self.tap_step)))
+        return total.get()
+
+    def combined_alone(self, first: Pointer) -> Vec:
+        """One number, for one window of adjacent samples that fill a vector at least."""
+        combine, identity, _ = self.reduction
+        size, left = target.lanes, self.taps % target.lanes
+        by_vectors = self._replace(taps=self.taps // size, tap_step=Int.constant(size))
+        # The last vector overlaps the others, and only its new lanes count.
+        back_from_end = Vec(target.vector([float(lane) for lane in reversed(range(size))]))
+        is_new = back_from_end.less(real(left).spread())
+        last = is_new.choose((first + (self.taps - size)).load(), Vec.constant(identity))
+        return combine(by_vectors.combined(first, Pointer.load), last).fold(combine)
+
+
+def _first_of(conditions: dict[Any, Int], otherwise: Any) -> Iterator[Any]:
+    """Branches at run time, each traced with its key. The first whose condition holds is taken."""
+    (key, condition), *later = conditions.items()
+    for holds in either(condition):
+        if holds or not later:
+            yield key if holds else otherwise
+        else:
+            yield from _first_of(dict(later), otherwise)
+
+
+def _combine_rows(
+    window: Window, to: Pointer, x: Pointer, rows: list[Int], count: Int, hop: Int, divisor: Int
+) -> None:
+    size, adjacent_taps = target.lanes, window.tap_step.equals(1)
+
+    def finished(total: Vec, by: Vec) -> Vec:
+        return (
+            Vec(target.builder.fdiv(total.value, by.value)) if window.reduction.divides else total
+        )
+
+    def each_row() -> Iterator[tuple[Pointer, Pointer]]:
+        return ((to + row * rows[1], x + row * rows[2]) for row in repeat(0, rows[0]))
+
+    by = real(divisor)
+    ways: dict[Any, Int] = {1: hop.equals(1) & (count >= size)}
+    ways["alone"] = adjacent_taps & (window.taps >= LONG_WINDOW * size)
+    ways |= {n: hop.equals(n) & (count >= size) for n in range(2, SHUFFLED_HOPS + 1)}
+    ways |= {"masked": hop.equals(1), "turned": adjacent_taps}
+    for way in _first_of(ways, "gathered"):
+        if way == "alone":
+            for line, first in each_row():
+                for i in repeat(0, count):
+                    line[i] = finished(window.combined_alone(first + i * hop), by)
+        elif isinstance(way, int):
+            for line, first in each_row():
+                for i in covering(count, size):
+                    total = window.combined(first + i * way, _spaced(way))
+                    (line + i).store(finished(total, by.spread()))
+        else:
+            # Lanes that have no window of their own repeat the last one.
+            filled = count.at_most(size)
+            offsets = [(filled - 1).at_most(lane) * hop for lane in range(size)]
+            load = (
+                partial(Pointer.load_first, count=filled) if way == "masked" else _gathered(offsets)
+            )
+            load_quad = _turned(offsets) if way == "turned" else None
+            for line, first in each_row():
+                for i in covering(count, filled):
+                    total = window.combined(first + i * hop, load, load_quad)
+                    (line + i).store_first(finished(total, by.spread()), filled)
+
+
+def combiner(kind: str) -> Callable[..., Any]:
+    """A kernel that pools rows of `count` windows, which are `hop` apart, into adjacent results."""
+
+    @inline
+    def combine_rows(
+        to: Pointer, x: Pointer, rows: list[Int], count: Int, hop: Int, taps: list[Int], block: Int
+    ) -> None:
+        window = Window(REDUCTIONS[kind], taps[0], taps[1], block)
+        _combine_rows(window, to, x, rows, count, hop, taps[2])
+
+    def combine(
+        to: Reals, x: Reals, rows: Triple, count: int, hop: int, taps: Triple, block: int
+    ) -> None:
+        combine_rows(to, x, rows, count, hop, taps, block)
+
+    return combine
+
+
+@kernel
+def merit(axis: Triple) -> int:
+    """How well an axis suits the lanes of a vector: by its loads first, and then by its stores."""
+    count, to_step, hop = axis
+    speed = 8 if hop == 1 else 4 if 1 < hop <= SHUFFLED_HOPS and count >= lanes() else 2
+    return lesser(count, lanes()) * speed + (1 if to_step == 1 else 0)
+
+
+@kernel
+def pool_block(
+    job: PoolJob, to: Reals, x: Reals, staged: Reals, rows: Triple, columns: Triple, taps: Triple
+) -> None:
+    """Pool along two axes, which are as for `copy`. All windows have the same taps."""
+    if merit(rows) > merit(columns):
+        rows, columns = columns, rows
+    height, to_row, x_row = rows
+    length, to_column, hop = columns
+    if to_column == 1:
+        invoke(job.combine, to, x, rows, length, hop, taps, job.sum_block)
+        return
+    for column in range(0, length, STAGED_COLUMNS):
+        count = lesser(length - column, STAGED_COLUMNS)
+        for row in range(0, height, STAGED_ROWS):
+            some = lesser(height - row, STAGED_ROWS)
+            first, corner = x + row * x_row + column * hop, to + row * to_row + column * to_column
+            invoke(
+                job.combine, staged, first, (some, count, x_row), count, hop, taps, job.sum_block
+            )
+            copy_matrix(corner, staged, (some, to_row, count), (count, to_column, 1))
+
+
+@kernel
+def pool_task(
+    p: Problem, job: PoolJob, a: Operands, scratch: Reals, index: int, previous: int
+) -> None:
+    if p.outputs <= 0:
+        return
+    row_block, time_block = divmod(index, ceil_div(p.outputs, job.width))
+    item_block, channel_block = divmod(row_block, ceil_div(p.groups, job.channels))
+    first_item, channel = item_block * job.items, channel_block * job.channels
+    channels = lesser(job.channels, p.groups - channel), step(a.y, 1), step(a.x, 1)
+    x_time, y_time = step(a.x, 2), step(a.y, 2)
+    stop = lesser((time_block + 1) * job.width, p.outputs)
+    # Windows before this one end inside the signal.
+    inside_stop = lesser(
+        ceil_div(p.length + p.pad_left - (p.taps - 1) * p.dilation, p.stride), stop
+    )
+
+    for item in range(first_item, lesser(first_item + job.items, p.batch)):
+        x = a.x.data + item * step(a.x, 0) + channel * step(a.x, 1)
+        y = a.y.data + item * step(a.y, 0) + channel * step(a.y, 1)
+        t = time_block * job.width
+        while t < stop:
+            first = t * p.stride - p.pad_left
+            count, taps, divisor = inside_stop - t, p.taps, p.taps
+            if first < 0 or count <= 0:  # a window that reads padding goes by itself
+                skipped = greater(ceil_div(-first, p.dilation), 0)
+                taps = greater(lesser(ceil_div(p.length - first, p.dilation), p.taps) - skipped, 0)
+                padded = lesser(p.length + job.right_padding - first, p.taps)
+                count, divisor = 1, padded if job.counts_padding else taps
+                first += skipped * p.dilation
+            times, window = (count, y_time, p.stride * x_time), (taps, p.dilation * x_time, divisor)
+            pool_block(job, y + t * y_time, x + first * x_time, scratch, channels, times, window)
+            t += count
