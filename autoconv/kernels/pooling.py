@@ -1,7 +1,7 @@
 """Maxima and means of windows. A vector holds neighbouring outputs, in time or across channels."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,9 +11,10 @@ from .lanewise import Floats
 from .language import ceil_div, greater, inline, invoke, kernel, lanes, lesser, real, step
 from .pool_job import STAGED_COLUMNS, STAGED_ROWS, PoolJob
 from .records import Operands, Reals, Triple
-from .vectors import Int, Pointer, Variable, Vec, either, join, load_columns, repeat, target
+from .vectors import Int, Pointer, Variable, Vec, either, join, load_columns, repeat, spaced, target
 
 SHUFFLED_HOPS = 3  # windows at most this far apart are picked from whole vectors
+SIDE_BY_SIDE = 4  # vectors, which share the work of a loop and hide each other's delays
 LONG_WINDOW = 4  # vectors; from here on, a window repays combining the lanes of a vector
 
 Load = Callable[[Pointer], Vec]
@@ -32,7 +33,7 @@ def _maximum(a: Vec, b: Vec) -> Vec:
 REDUCTIONS = {"max": Reduction(_maximum, -math.inf, False), "avg": Reduction(Vec.__add__, 0, True)}
 
 
-def _spaced(hop: int) -> Load:
+def _shuffled(hop: int) -> Load:
     """Loads lanes that are `hop` apart. It reads nothing past the last of them."""
     size = target.lanes
     starts = [min(part * size, (hop - 1) * (size - 1)) for part in range(hop)]
@@ -58,22 +59,34 @@ class Window(NamedTuple):
     tap_step: Int
     sum_block: Int
 
-    def combined(self, first: Pointer, load: Load, load_quad: Any = None) -> Vec:
-        """`load` reads one tap, and `load_quad` may read `quad` of them more quickly."""
+    def combined(self, firsts: list[Pointer], load: Load, load_quad: Any = None) -> list[Vec]:
+        """A vector for each of `firsts`. `load` reads one tap, and `load_quad` several."""
         combine, identity, _ = self.reduction
-        total, in_quads = Variable(Vec.constant(identity)), self.taps - self.taps % target.quad
+        in_quads = self.taps - self.taps % target.quad
+
+        def fresh() -> list[Variable]:
+            return [Variable(Vec.constant(identity)) for _ in firsts]
+
+        def quad_from(first: Pointer) -> Vec:
+            places = spaced(first, self.tap_step, target.quad)
+            vectors = load_quad(first) if load_quad else list(map(load, places))
+            while len(vectors) > 1:
+                vectors = list(map(combine, vectors[::2], vectors[1::2]))
+            return vectors[0]
+
+        def take_in(totals: list[Variable], vectors: Iterable[Vec]) -> None:
+            for total, vector in zip(totals, vectors, strict=True):
+                total.set(combine(vector, total.get()))
+
+        totals = fresh()
         for start in repeat(0, in_quads, self.sum_block):
-            block = Variable(Vec.constant(identity))
+            blocks = fresh()
             for tap in repeat(start, (start + self.sum_block).at_most(in_quads), target.quad):
-                places = [first + (tap + k) * self.tap_step for k in range(target.quad)]
-                vectors = load_quad(places[0]) if load_quad else list(map(load, places))
-                while len(vectors) > 1:
-                    vectors = list(map(combine, vectors[::2], vectors[1::2]))
-                block.set(combine(block.get(), vectors[0]))
-            total.set(combine(total.get(), block.get()))
+                take_in(blocks, (quad_from(first + tap * self.tap_step) for first in firsts))
+            take_in(totals, (block.get() for block in blocks))
         for tap in repeat(in_quads, self.taps):
-            total.set(combine(total.get(), load(first + tap * self.tap_step)))
-        return total.get()
+            take_in(totals, (load(first + tap * self.tap_step) for first in firsts))
+        return [total.get() for total in totals]
 
     def combined_alone(self, first: Pointer) -> Vec:
         """One number, for one window of adjacent samples that fill a vector at least."""
@@ -84,7 +97,7 @@ class Window(NamedTuple):
         back_from_end = Vec(target.vector([float(lane) for lane in reversed(range(size))]))
         is_new = back_from_end.less(real(left).spread())
         last = is_new.choose((first + (self.taps - size)).load(), Vec.constant(identity))
-        return combine(by_vectors.combined(first, Pointer.load), last).fold(combine)
+        return combine(by_vectors.combined([first], Pointer.load)[0], last).fold(combine)
 
 
 def _first_of(conditions: dict[Any, Int], otherwise: Any) -> Iterator[Any]:
@@ -95,6 +108,16 @@ def _first_of(conditions: dict[Any, Int], otherwise: Any) -> Iterator[Any]:
             yield key if holds else otherwise
         else:
             yield from _first_of(dict(later), otherwise)
+
+
+def _groups(count: Int) -> Iterator[list[Int]]:
+    """Starts of vectors that cover `count`, several at once while they last."""
+    size, group = target.lanes, SIDE_BY_SIDE * target.lanes
+    in_groups = count - count % group
+    for start in repeat(0, in_groups, group):
+        yield [start + offset for offset in range(0, group, size)]
+    for start in repeat(in_groups, count, size):
+        yield [start.at_most(count - size)]
 
 
 def _combine_rows(
@@ -122,9 +145,10 @@ def _combine_rows(
                     line[i] = finished(window.combined_alone(first + i * hop), by)
         elif isinstance(way, int):
             for line, first in each_row():
-                for i in covering(count, size):
-                    total = window.combined(first + i * way, _spaced(way))
-                    (line + i).store(finished(total, by.spread()))
+                for places in _groups(count):
+                    totals = window.combined([first + i * way for i in places], _shuffled(way))
+                    for i, total in zip(places, totals, strict=True):
+                        (line + i).store(finished(total, by.spread()))
         else:
             # Lanes that have no window of their own repeat the last one.
             filled = count.at_most(size)
@@ -135,7 +159,7 @@ def _combine_rows(
             load_quad = _turned(offsets) if way == "turned" else None
             for line, first in each_row():
                 for i in covering(count, filled):
-                    total = window.combined(first + i * hop, load, load_quad)
+                    (total,) = window.combined([first + i * hop], load, load_quad)
                     (line + i).store_first(finished(total, by.spread()), filled)
 
 
