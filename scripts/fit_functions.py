@@ -70,6 +70,7 @@ def alternating_peaks(errors: list[Any], count: int) -> list[int]:
 def fits(itemsize: int) -> dict[str, Fit]:
     single = itemsize == 4
     half_octave = MARGIN * mp.ln2 / 2
+    largest_square = ((mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)) ** 2  # of a logarithm's s
     last_digit = float(np.finfo(f"f{itemsize}").eps)
     return {
         "EXP": Fit(
@@ -85,7 +86,15 @@ def fits(itemsize: int) -> dict[str, Fit]:
             lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z,
             lambda z: z / 2,
             0,
-            ((mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)) ** 2,
+            largest_square,
+            3 if single else 7,
+        ),
+        "LONG_LOG": Fit(
+            "log((1 + s) / (1 - s)) = 2 * s + s**3 * 2 / 3 + s**5 * P(s**2), to spare digits",
+            lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2 - z * 2 / 3) / z**2,
+            lambda z: z**2 / 2 * 2 ** EXPONENT_BITS[itemsize],
+            0,
+            largest_square,
             3 if single else 7,
         ),
         "SIN": Fit(
@@ -132,6 +141,7 @@ def constants(itemsize: int) -> dict[str, tuple[str, Any]]:
             "The first times any exponent is exact",
             parts(+mp.ln2, [digits - EXPONENT_BITS[itemsize], digits]),
         ),
+        "TWO_THIRDS_PARTS": ("For the long logarithm", parts(mp.mpf(2) / 3, [digits] * 2)),
         "PI_PARTS": ("For fused products", parts(+mp.pi, [digits] * 3)),
         "SHORT_PI_PARTS": (
             "All but the last, times any count of half turns, are exact",

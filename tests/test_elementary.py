@@ -26,21 +26,13 @@ def erf_by_series(x):
     return 2 / np.sqrt(PI) * np.exp(-x * x) * total * x
 
 
+UFUNCS = (
+    *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute, np.sqrt),
+    *(np.maximum, np.minimum, np.less, np.less_equal, np.equal, np.not_equal),
+)
 EXACT = {
-    "copy": lambda a: a,
-    "add": lambda a, b: a + b,
-    "subtract": lambda a, b: a - b,
-    "multiply": lambda a, b: a * b,
-    "divide": lambda a, b: a / b,
-    "negative": lambda a: -a,
-    "absolute": lambda a: abs(a),
-    "sqrt": lambda a: np.sqrt(a),
-    "maximum": lambda a, b: np.maximum(a, b),
-    "minimum": lambda a, b: np.minimum(a, b),
-    "less": lambda a, b: a < b,
-    "less_equal": lambda a, b: a <= b,
-    "equal": lambda a, b: a == b,
-    "not_equal": lambda a, b: a != b,
+    **{ufunc.__name__: ufunc for ufunc in UFUNCS},
+    "copy": np.positive,
     "where": lambda a, b, c: np.where(a != 0, b, c),
     "multiply_add": lambda a, b, c: a * b + c,
     "leaky": lambda a, b: np.where(a > 0, a, a * b),
@@ -113,7 +105,8 @@ def check_arithmetic(dtype, rng):
     for name, reference in EXACT.items():
         # Large products would tell a fused multiply_add from the other kind.
         values = PLAIN_VALUES if name == "multiply_add" else special_values(dtype)
-        cases = product(values, repeat=reference.__code__.co_argcount)
+        arity = reference.nin if isinstance(reference, np.ufunc) else reference.__code__.co_argcount
+        cases = product(values, repeat=arity)
         operands = np.array(list(cases), dtype).T.copy()
         exact = reference(*operands).astype(dtype)
         if name in EITHER_ZERO:

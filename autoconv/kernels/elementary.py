@@ -8,14 +8,14 @@ import math
 from collections.abc import Sequence
 
 from . import coefficients
-from .lanewise import Floats, Truths, except_where, from_libm, fuses
+from .lanewise import Floats, except_where, from_libm, fuses
 from .vectors import target
 
 LN2 = math.log(2)
 LARGEST_FUSED_ANGLE = {4: 2**15, 8: 2**30}  # beyond which a quotient by pi is too rough
 
 
-def _polynomial(x: Floats, by_itemsize: dict[int, list[float]]) -> Floats:
+def polynomial(x: Floats, by_itemsize: dict[int, list[float]]) -> Floats:
     *lower, highest = by_itemsize[x.itemsize]
     total = x.like(highest)
     for coefficient in reversed(lower):
@@ -60,13 +60,11 @@ def _octaves(x: Floats) -> tuple[Floats, Floats]:
 
 
 def _small_expm1(r: Floats) -> Floats:
-    return _polynomial(r, coefficients.EXP).multiply_add(r * r, r)
+    return polynomial(r, coefficients.EXP).multiply_add(r * r, r)
 
 
-def _moderate_exp(x: Floats) -> Floats:
-    """For `x` from `_underflow` to `_overflow`."""
-    n, r = _octaves(x)
-    return _scaled(_polynomial(r, coefficients.EXP).multiply_add(r, 1).multiply_add(r, 1), n)
+def _exp_of_octaves(n: Floats, r: Floats) -> Floats:
+    return _scaled(polynomial(r, coefficients.EXP).multiply_add(r, 1).multiply_add(r, 1), n)
 
 
 def _rough_expm1(x: Floats) -> Floats:
@@ -95,7 +93,14 @@ def _saturation(x: Floats) -> float:
 
 
 def exp(x: Floats) -> Floats:
-    return _moderate_exp(x.at_least(_underflow(x)).at_most(_overflow(x)))
+    return _exp_of_octaves(*_octaves(x.at_least(_underflow(x)).at_most(_overflow(x))))
+
+
+def exp_of_sum(x: Floats, correction: Floats) -> Floats:
+    """The correction is tiny, and counts only where `x` alone leaves the result in doubt."""
+    limited = x.at_least(_underflow(x)).at_most(_overflow(x))
+    n, r = _octaves(limited)
+    return _exp_of_octaves(n, limited.equals(x).choose(r + correction, r))
 
 
 def expm1(x: Floats) -> Floats:
@@ -106,7 +111,7 @@ def expm1(x: Floats) -> Floats:
 
 
 def expit(x: Floats) -> Floats:
-    small = _moderate_exp((-abs(x)).at_least(_underflow(x)))
+    small = _exp_of_octaves(*_octaves((-abs(x)).at_least(_underflow(x))))
     return (x < 0).choose(small, 1) / (small + 1)
 
 
@@ -118,39 +123,48 @@ def tanh(x: Floats) -> Floats:
 
 def erf(x: Floats) -> Floats:
     size = abs(x).at_most(coefficients.ERF_IS_ONE_FROM[x.itemsize])
-    log_erfc = _polynomial(size, coefficients.ERF).multiply_add(-size, -size)
+    log_erfc = polynomial(size, coefficients.ERF).multiply_add(-size, -size)
     return _rough_expm1(log_erfc).with_sign_of(x)
 
 
-def _normal_log(x: Floats, octaves_added: Floats | float = 0) -> Floats:
-    """The logarithm of `x / 2**octaves_added`, for positive and normal `x`."""
+def _normal_parts(x: Floats, lifted_by: Floats | float = 0) -> tuple[Floats, Floats]:
     fraction_bits, least_mantissa = int(x.format.nmant), x.like(math.sqrt(0.5)).bits()
     shifted = x.bits() + (x.like(1).bits() - least_mantissa)
     mantissa = ((shifted & 2**fraction_bits - 1) + least_mantissa).floats()
     exponent = ((shifted >> fraction_bits) | x.like(_rounder(x)).bits()).floats()
-    n = exponent - (x.like(octaves_added) + (_rounder(x) + _bias(x)))
+    return exponent - (x.like(lifted_by) + (_rounder(x) + _bias(x))), mantissa
+
+
+def exponent_and_mantissa(x: Floats) -> tuple[Floats, Floats]:
+    """For finite `x` above 0. The mantissa is within half an octave of 1."""
+    subnormal, lift = x < x.format.smallest_normal, int(x.format.nmant)
+    lifted = x * subnormal.choose(x.like(2**lift), 1)
+    return _normal_parts(lifted, subnormal.choose(x.like(lift), 0))
+
+
+def _log_of_parts(exponent: Floats, mantissa: Floats) -> Floats:
     f = mantissa - 1
     s = f / (mantissa + 1)
     # 2 * s is f - s * f, and so the rounding of s touches only a small term.
-    near_one = _polynomial(s * s, coefficients.LOG).multiply_add(s * s, -f).multiply_add(s, f)
-    return n.multiply_add(LN2, near_one)
+    near_one = polynomial(s * s, coefficients.LOG).multiply_add(s * s, -f).multiply_add(s, f)
+    return exponent.multiply_add(LN2, near_one)
 
 
-def _log_or_special(x: Floats, ordinary: Floats) -> Floats:
+def log_or_special(x: Floats, ordinary: Floats) -> Floats:
+    """The logarithm of `x`, given what it is wherever `x` is finite and above 0."""
     at_most_zero = x.equals(0).choose(x.like(-math.inf), math.nan)
     return (x > 0).choose((x < math.inf).choose(ordinary, x), at_most_zero)
 
 
 def log(x: Floats) -> Floats:
-    subnormal, lift = x < x.format.smallest_normal, int(x.format.nmant)
-    lifted = x * subnormal.choose(x.like(2**lift), 1)
-    return _log_or_special(x, _normal_log(lifted, subnormal.choose(x.like(lift), 0)))
+    return log_or_special(x, _log_of_parts(*exponent_and_mantissa(x)))
 
 
 def log1p(x: Floats) -> Floats:
     total = x + 1
     rounded_away = x - (total - 1)
-    return _log_or_special(total, (_normal_log(total) + rounded_away / total).with_sign_of(x))
+    corrected = _log_of_parts(*_normal_parts(total)) + rounded_away / total
+    return log_or_special(total, corrected.with_sign_of(x))
 
 
 def _sinusoid(name: str, x: Floats, lead: float) -> Floats:
@@ -166,7 +180,7 @@ def _sinusoid(name: str, x: Floats, lead: float) -> Floats:
     largest = LARGEST_FUSED_ANGLE if fuses() else coefficients.LARGEST_ANGLE
     r = _remainder(size, half_turns, pi_parts[x.itemsize])
     square = r * r
-    sine = _polynomial(square, coefficients.SIN).multiply_add(square * r, r)
+    sine = polynomial(square, coefficients.SIN).multiply_add(square * r, r)
     sine = sine.at_most(1).at_least(-1)
     sign_of_odd_count = counted.bits() << 8 * x.itemsize - 1
     sine = (sine.bits() ^ sign_of_odd_count).floats()
@@ -181,20 +195,3 @@ def sin(x: Floats) -> Floats:
 def cos(x: Floats) -> Floats:
     rounds_to_one = abs(x) < math.sqrt(x.format.eps / 2)  # which the polynomial may just miss
     return rounds_to_one.choose(1, _sinusoid("cos", x, 0.5))
-
-
-def _has_fraction(x: Floats) -> Truths:
-    """True of NaN too."""
-    return Floats.of(*(vector.rounded() for vector in x.vectors())).differs(x)
-
-
-def power(base: Floats, exponent: Floats) -> Floats:
-    """The logarithm needs far more digits than the result, which only float32 can borrow."""
-    if base.itemsize == 8:
-        return from_libm("pow", base, exponent)
-    size = abs(base).widened()
-    unsigned = exp(exponent.widened() * _log_or_special(size, _normal_log(size))).narrowed()
-    unsigned = (abs(base).equals(1) | exponent.equals(0)).choose(1, unsigned)
-    if_whole = _has_fraction(exponent * 0.5).choose(unsigned.with_sign_of(base), unsigned)
-    if_fractional = ((base < 0) & (base > -math.inf)).choose(math.nan, unsigned)
-    return _has_fraction(exponent).choose(if_fractional, if_whole)

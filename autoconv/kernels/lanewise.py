@@ -37,9 +37,9 @@ class Registers:
     def each(self, emit: Callable[..., Any], *others: Any) -> list[Any]:
         return list(map(emit, self.values, *(self.like(other).values for other in others)))
 
-    def _converted(self, instruction: str, element: Any) -> list[Any]:
+    def _recast(self, element: Any) -> list[Any]:
         kind = ir.VectorType(element, self.type.count)
-        return [getattr(target.builder, instruction)(value, kind) for value in self.values]
+        return [target.builder.bitcast(value, kind) for value in self.values]
 
 
 def _operator(instruction: str) -> Callable[[_Kind, Any], _Kind]:
@@ -80,7 +80,7 @@ class Bits(Registers):
 
     def floats(self) -> Floats:
         real = ir.FloatType() if self.type.element.width == 32 else ir.DoubleType()
-        return Floats(self._converted("bitcast", real))
+        return Floats(self._recast(real))
 
 
 class Floats(Registers):
@@ -144,34 +144,27 @@ class Floats(Registers):
     def at_least(self, limit: Floats | float) -> Floats:
         return (self < limit).choose(limit, self)
 
+    def _extreme(self, name: str, other: Floats) -> Floats:
+        found = self._intrinsic(name, other)
+        for instruction in found.values:
+            instruction.fastmath.add("nsz")  # NumPy does not order the two zeros either
+        return found
+
     def maximum(self, other: Floats) -> Floats:
         """NaN if either is."""
-        return self.differs(self).choose(self, other.at_least(self))
+        return self._extreme("maximum", other)
 
     def minimum(self, other: Floats) -> Floats:
-        return self.differs(self).choose(self, other.at_most(self))
+        return self._extreme("minimum", other)
 
     def bits(self) -> Bits:
-        return Bits(self._converted("bitcast", ir.IntType(8 * self.itemsize)))
+        return Bits(self._recast(ir.IntType(8 * self.itemsize)))
 
     def avx512(self, instruction: str, other: Floats) -> Floats:
         """An instruction of AVX-512 for which LLVM has no portable name."""
         name = f"llvm.x86.avx512.mask.{instruction}.{'ps' if self.itemsize == 4 else 'pd'}.512"
         unmasked = self.type(ir.Undefined), ir.IntType(self.type.count)(-1), CURRENT_ROUNDING
         return Floats(self.each(lambda a, b: call(name, self.type, a, b, *unmasked), other))
-
-    def widened(self) -> Floats:
-        """From float32 to float64, in twice as many registers."""
-        lanes = self.type.count
-        halves = range(lanes // 2), range(lanes // 2, lanes)
-        parts = Floats.of(*(vector.pick(half) for vector in self.vectors() for half in halves))
-        return Floats(parts._converted("fpext", ir.DoubleType()))
-
-    def narrowed(self) -> Floats:
-        """The inverse of `widened`."""
-        parts = Floats(self._converted("fptrunc", ir.FloatType())).vectors()
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        return Floats.of(*(low.shuffle(high, range(2 * self.type.count)) for low, high in pairs))
 
 
 def fuses() -> bool:

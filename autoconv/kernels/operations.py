@@ -7,6 +7,7 @@ from typing import Any
 from . import elementary
 from .lanewise import Floats, Truths
 from .language import inline
+from .power import power
 from .records import Reals
 from .vectors import Int, Pointer, repeat, target
 
@@ -45,7 +46,7 @@ FORMULAS: dict[str, Callable[..., Floats]] = {
     "cos": elementary.cos,
     "erf": elementary.erf,
     "expit": elementary.expit,
-    "power": elementary.power,
+    "power": power,
 }
 
 
