@@ -71,6 +71,12 @@ def isa() -> Isa:
 
 
 @cache
+def is_checked() -> bool:
+    """Whether kernels test what they `require`, as they do in some tests."""
+    return bool(os.environ.get("AUTOCONV_CHECKED"))
+
+
+@cache
 def cpu_model() -> str:
     """LLVM's name for the CPU's microarchitecture, such as "znver3"."""
     return str(binding.get_host_cpu_name())

@@ -75,6 +75,14 @@ class Problem(NamedTuple):
     def results(self) -> int:
         return self.batch * self.groups * self.c_out * self.outputs
 
+    def landing(self, output: int, phase: int) -> int:
+        """The index map: where along `y` an output goes. Kernels trace this very function."""
+        return self.out_first + output * self.out_step + phase * self.out_shift
+
+    def unmapped(self) -> "Problem":
+        """This problem with the identity for its index map."""
+        return self._replace(interleave=1, out_first=0, out_step=1, out_shift=0)
+
     def for_arrays(self, x: np.ndarray, y: np.ndarray) -> "Problem":
         """This problem with the layouts of an input and an output."""
         return self._replace(

@@ -5,12 +5,15 @@ holds (item, position, residue), and the lanes of `u` and `z` are (item, tile, r
 """
 
 from ..problem import Problem
+from .channel_transforms import Products, TileLine
 from .copy import copy, copy_matrix
 from .guard import mark, raise_peaks
-from .language import invoke, kernel, lanes, lesser, step
-from .lines import read, write
-from .records import ANY_TRAITS, BY_CHANNEL, Operands, Reals, TiledJob, Triple
+from .language import invoke, kernel, lanes, lesser, require
+from .lines import bias_from, read, write
+from .records import ANY_TRAITS, BY_CHANNEL, Operands, Reals, TiledJob
 from .sizes import magnitude
+from .tiling import Block
+from .values import ONCE, Axis, Channels, Lines, Rows, Run, Spaced
 
 
 @kernel
@@ -21,59 +24,51 @@ def runs_across(job: TiledJob, a: Operands, residues: int) -> int:
 
 
 @kernel
-def transform_across(
-    p: Problem, job: TiledJob, a: Operands, lines: Reals, group: int, firsts: Triple, counts: Triple
-) -> None:
-    """For a stride of 1."""
-    t, (items, tiles, residues) = job.tiling, counts
-    width, length = items * tiles * residues, tiles * t.hop + t.pieces * t.piece_taps - 1
-    origin, item_step = firsts[2] + firsts[1] * t.hop * p.dilation, length * residues
-    peaks = lines + t.covered_at  # which is idle
+def transform_across(p: Problem, job: TiledJob, a: Operands, lines: Reals, block: Block) -> None:
+    require(p.stride == 1)
+    t, items, tiles, residues = job.tiling, block.items, block.tiles, block.residues
+    positions = Rows(tiles * t.hop + t.halo, residues, p.dilation)
+    item_step, peaks = positions.count * residues, lines + t.covered_at  # which is idle
     for c in range(0, p.c_in, job.channels):
-        count, channel = lesser(job.channels, p.c_in - c), group * p.c_in + c
+        channels = Channels(lesser(job.channels, p.c_in - c), t.plane, block.group * p.c_in + c)
         for n in range(items):
-            channels, positions = (count, t.plane, channel), (length, residues, p.dilation)
             to = lines + n * item_step
-            read(p, a.x, firsts[0] + n, to, channels, positions, (residues, origin, 1))
-        raise_peaks(a, peaks, lines, (count, t.plane, items * item_step), c, channel, 1)
+            read(p, a.x, block.item + n, to, channels, positions, Run(residues, block.first))
+        staged = Lines(lines, channels.count, t.plane, items * item_step)
+        raise_peaks(a, peaks, staged, keep=c, channel=channels.first, step=1)
         for piece in range(t.pieces):
-            for i in range(count * items):
+            for i in range(channels.count * items):
                 line, n = divmod(i, items)
-                invoke(
-                    job.across.forward,
-                    lines + line * t.plane + n * item_step + piece * t.piece_taps * residues,
-                    (tiles, t.hop, residues),
-                    lines + job.u_at + (piece * p.c_in + c + line) * width + n * tiles * residues,
-                    (residues, residues, job.u_step),
-                )
-    by_item = items, t.residues * t.line_step, item_step
-    copy(lines + t.peaks_at, peaks, by_item, (residues, t.line_step, 1), (length, 1, residues))
+                x = lines + line * t.plane + n * item_step + piece * t.piece_taps * residues
+                u = lines + job.u_at + ((piece * p.c_in + c) * items + i) * tiles * residues
+                own = TileLine(Spaced(x, residues), tiles, t.hop, channels=residues)
+                invoke(job.across.forward, own, Products(u, residues, job.u_step))
+    by_item = Axis(items, t.residues * t.line_step, item_step)
+    by_residue, by_position = Axis(residues, t.line_step, 1), Axis(positions.count, 1, residues)
+    copy(lines + t.peaks_at, peaks, by_item, by_residue, by_position)
 
 
 @kernel
-def store_across(
+def finish_across(
     p: Problem,
     job: TiledJob,
     a: Operands,
     lines: Reals,
-    rows: Triple,
-    firsts: Triple,
-    counts: Triple,
+    block: Block,
+    channels: Channels,
+    z: Spaced,
 ) -> int:
-    """Invert and store `rows` (first in `z`, count, first channel). Returns 1 if any was marked."""
-    t, (row, count, channel), (items, tiles, residues) = job.tiling, rows, counts
-    first, outputs = firsts[1] * t.hop * p.dilation + firsts[2], tiles * t.hop
-    bias, marked = lines + t.covered_at, 0
-    for n in range(items):
-        for o in range(count):
-            own = a.bias.data + (channel + o) * step(a.bias, 0)
-            copy_matrix(bias, own, (1, 0, 0), (residues, 1, 0))
-            z = lines + job.z_at + ((row + o) * items + n) * tiles * residues
-            sizes, steps = (tiles, t.hop, residues), (residues, residues, job.z_step)
-            if invoke(job.across.inverse, lines + o * t.plane, sizes, z, steps, bias):
-                for position in range(first, first + outputs * p.dilation, p.dilation):
-                    last = position + residues - 1
-                    marked = mark(p, a, firsts[0] + n, channel // p.c_out, position, last)
-        channels, positions = (count, t.plane, channel), (outputs, residues, p.dilation)
-        write(p, a.y, firsts[0] + n, lines, channels, positions, (residues, first, 1))
+    """Invert and store the channels whose sums start at `z`. Returns 1 if any was marked."""
+    t, tiles, residues = job.tiling, block.tiles, block.residues
+    positions, bias, marked = Rows(tiles * t.hop, residues, p.dilation), lines + t.covered_at, 0
+    for n in range(block.items):
+        for o in range(channels.count):
+            copy_matrix(bias, bias_from(a, channels.first + o).data, ONCE, Axis(residues, 1, 0))
+            sums = Products(z.data + (o * block.items + n) * tiles * residues, residues, z.step)
+            own = TileLine(Spaced(lines + o * t.plane, residues), tiles, t.hop, channels=residues)
+            if invoke(job.across.inverse, own, sums, bias):
+                for position in range(positions.count):
+                    first = block.first + position * p.dilation
+                    marked = mark(p, a, block.item + n, block.group, first, first + residues - 1)
+        write(p, a.y, block.item + n, lines, channels, positions, Run(residues, block.first))
     return marked

@@ -21,7 +21,8 @@ from .records import (
     PartitionOperands,
     Reals,
 )
-from .sizes import magnitude, measure, of_magnitude, scale_line, scaled
+from .sizes import factors_of, magnitude, measure, of_magnitude, scale_line
+from .values import ONCE, ONE_ROW, Axis, Run
 from .vectors import Int, Pointer, Vec, repeat, target
 from .verdicts import weigh_pairs
 
@@ -44,7 +45,7 @@ def transform_task(
         array = a.signal
         if index >= job.parts.windows:
             array = a.kernel
-        transfer(array, array.data, ZEROS, line, (1, 0, 0), (1, 0, 0), (size, 0, 1), 1)
+        transfer(array, array.data, ZEROS, line, ONCE, ONE_ROW, Run(size, 0))
         _keep_band(line, array.shape[2], job.bounds + 2 * index)
         measure(line, array.shape[2], facts)
         if magnitude(facts[PEAK]):
@@ -70,15 +71,15 @@ def invert_task(
         parts = job.parts
         spectrum = a.spectra.data + (a.facts.shape[0] + index) * parts.spectrum_step
         inverse(parts.fourier, line, spectrum, real(2) / real(parts.fourier.size), real(0))
-        copy_matrix(spectrum, line + parts.start, (1, 0, 0), (a.y.shape[2], 1, 1))
+        copy_matrix(spectrum, line + parts.start, ONCE, Axis(a.y.shape[2], 1, 1))
 
 
 @inline
 def _add_rank(
-    sums: Pointer, errors: Pointer, outputs: Pointer, count: Int, error: Vec, factors: list[Vec]
+    sums: Pointer, errors: Pointer, outputs: Pointer, count: Int, error: Vec, unit: Int
 ) -> None:
-    """An output within the error is zero, and exactly so. `factors` undo the rank's unit."""
-    nought, bound, (first, second) = Vec.constant(0), error.spread(), factors
+    """An output within the error is zero, and exactly so. `unit` is the rank's, as an exponent."""
+    nought, bound, (first, second) = Vec.constant(0), error.spread(), factors_of(unit)
     for i in repeat(0, count, target.lanes):
         some = (count - i).at_most(target.lanes)
         values = (outputs + i).load_first(some)
@@ -99,7 +100,5 @@ def add_task(
         verdict = as_ints(a.verdicts.data) + rank * VERDICT
         if verdict[ACTION] == ACCEPT:
             outputs = a.spectra.data + (a.facts.shape[0] + rank) * job.parts.spectrum_step + first
-            half = verdict[TOP] >> 1
-            factors = scaled(real(1), half), scaled(real(1), verdict[TOP] - half)
             error = of_magnitude(verdict[ERROR])
-            _add_rank(sums, sums + step(a.y, 1), outputs, count, error, factors)
+            _add_rank(sums, sums + step(a.y, 1), outputs, count, error, verdict[TOP])

@@ -7,32 +7,34 @@ channel); `z` holds the sums for one block of columns as (product, tile, column)
 """
 
 from ..problem import Problem
-from .columns import can_write_in_place, place_of, write_columns
+from .channel_transforms import Products, TileLine
+from .columns import SomeColumns, can_write_in_place, write_columns
 from .copy import copy_matrix, covering
-from .guard import mark
-from .language import as_ints, ceil_div, inline, invoke, kernel, lanes, lesser, step
-from .lines import transfer
-from .records import ANY_FAINT, SUMMARY, Array, ChannelTilesJob, Operands, Reals, Triple
+from .guard import mark_part
+from .language import Value, ceil_div, inline, invoke, kernel, lanes, lesser, require, step
+from .lines import is_unpadded, read, result_at, sample_at, signal_of
+from .records import ANY_FAINT, SUMMARY, Array, ChannelTilesJob, ChannelTilesOperands, Reals, Word
 from .register_tile import CACHE_LINE, multiply_down
 from .sizes import magnitude
-from .tiling import line_outputs, locate, screen
+from .tiling import Block, line_of, locate, screen
+from .values import ONE_ROW, Axis, Channels, Lines, Product, Rows, Run, Spaced, Span
 from .vectors import Int, Pointer, Variable, Vec, either, fold_each, repeat, target
 
 POSITIONS_AT_ONCE = 4
 
 
 @inline
-def find_peaks(peaks: Pointer, x: Pointer, size: list[Int], shares: Pointer, faint: Int) -> None:
-    """The peak across channels at each position. `size` is (positions, their step, channels)."""
-    (length, position_step, channels), together = size, min(POSITIONS_AT_ONCE, target.lanes)
+def find_peaks(peaks: Pointer, x: Lines, shares: Pointer, faint: Int) -> None:
+    """The peak across channels at each position, which is one of the lines."""
+    channels, together = x.length, min(POSITIONS_AT_ONCE, target.lanes)
     for plain in either((channels >= target.lanes) & faint.equals(0)):
-        for first in covering(length, together):
+        for first in covering(x.count, together):
             found = [Variable(Vec.constant(0)) for _ in range(together)]
             for c in (
                 covering(channels, target.lanes) if plain else repeat(0, channels, target.lanes)
             ):
                 for i, peak in enumerate(found):
-                    place = x + ((first + i) * position_step + c)
+                    place = x.data + ((first + i) * x.step + c)
                     if plain:
                         values = place.load()
                     else:
@@ -42,63 +44,65 @@ def find_peaks(peaks: Pointer, x: Pointer, size: list[Int], shares: Pointer, fai
             (peaks + first).store(fold_each([peak.get() for peak in found], Vec.peak))
 
 
+class Region(Value):
+    """What a block will move."""
+
+    item: Word
+    channels: Span
+    positions: Run
+    samples: Word  # side by side at each position
+
+
 @inline
-def fetch(first: Pointer, rows: list[Int], run: Int) -> None:
-    """Ask for `rows` (count, step, 0) of `run` elements, which need not start on a line."""
+def fetch(lines: Lines) -> None:
+    """The lines need not start where those of the cache do."""
     line = CACHE_LINE // target.itemsize
-    for row in repeat(0, rows[0]):
-        for i in repeat(0, run + (line - 1), line):
-            (first + (row * rows[1] + i)).prefetch(level=2)
+    for row in repeat(0, lines.count):
+        for i in repeat(0, lines.length + (line - 1), line):
+            (lines.data + (row * lines.step + i)).prefetch(level=2)
 
 
 @kernel
-def fetch_share(array: Array, item: int, channels: Triple, positions: Triple, turn: Triple) -> None:
-    """Ask for a share of what a block will move, so that waiting overlaps with multiplying.
-
-    `channels` is the first, their number, and the samples side by side at each position.
-    `positions` is (count, first, hop), and `turn` is (index, number of turns, 0).
-    """
-    (channel, count, samples), (length, first, hop) = channels, positions
-    start, stop = length * turn[0] // turn[1], length * (turn[0] + 1) // turn[1]
-    place = array.data + item * step(array, 0) + channel * step(array, 1)
-    place += (first + start * hop) * step(array, 2)
-    apart = hop * step(array, 2)
-    if step(array, 1) == 1 and step(array, 2) == count and samples == hop:
-        fetch(place, (1, 0, 0), (stop - start) * apart)
+def fetch_share(array: Array, region: Region, turn: int, turns: int) -> None:
+    """Ask for a share of a region, so that waiting overlaps with multiplying."""
+    count, samples, positions = region.channels.count, region.samples, region.positions
+    start, stop = positions.count * turn // turns, positions.count * (turn + 1) // turns
+    place = signal_of(array, region.item, region.channels.first)
+    place += (positions.first + start * positions.hop) * step(array, 2)
+    apart = positions.hop * step(array, 2)
+    if step(array, 1) == 1 and step(array, 2) == count and samples == positions.hop:
+        fetch(Lines(place, 1, 0, (stop - start) * apart))
     elif step(array, 1) == 1 and step(array, 2) == count:
-        fetch(place, (stop - start, apart, 0), samples * count)
+        fetch(Lines(place, stop - start, apart, samples * count))
     elif step(array, 2) == 1 and samples >= lanes():
         for i in range(stop - start):
-            fetch(place + i * apart, (count, step(array, 1), 0), samples)
+            fetch(Lines(place + i * apart, count, step(array, 1), samples))
 
 
 @kernel
 def transform_line(
     p: Problem,
     job: ChannelTilesJob,
-    a: Operands,
+    a: ChannelTilesOperands,
     scratch: Reals,
-    x: Reals,
-    position_step: int,
-    line: Triple,
+    x: Spaced,
+    line: int,
+    tiles: Span,
 ) -> None:
-    """Note a line's peaks and transform it. `line` is its place, its first tile, and its tiles."""
+    """Note the peaks of one of the guard's lines, and transform it into some tiles of `u`."""
     t, channels = job.tiling, job.tiling.split.phases * p.c_in
-    size = line[2] * t.hop + t.pieces * t.piece_taps - 1, position_step, channels
-    peaks, faint = scratch + t.peaks_at + line[0] * t.line_step, a.survey.data[ANY_FAINT]
-    find_peaks(peaks, x, size, scratch + job.shares_at, magnitude(faint))
+    positions = Lines(x.data, tiles.count * t.hop + t.halo, x.step, channels)
+    peaks, faint = scratch + t.peaks_at + line * t.line_step, a.survey.data[ANY_FAINT]
+    find_peaks(peaks, positions, scratch + job.shares_at, magnitude(faint))
     for piece in range(t.pieces):
-        invoke(
-            job.forward,
-            x + piece * t.piece_taps * position_step,
-            (line[2], t.hop, channels),
-            scratch + job.u_at + line[1] * job.term_step + piece * channels,
-            (position_step, job.term_step, job.u_step),
-        )
+        samples = Spaced(x.data + piece * t.piece_taps * x.step, x.step)
+        u = scratch + job.u_at + tiles.first * job.term_step + piece * channels
+        own = TileLine(samples, tiles.count, t.hop, channels)
+        invoke(job.forward, own, Products(u, job.term_step, job.u_step))
 
 
 @kernel
-def lies_in_place(p: Problem, job: ChannelTilesJob, a: Operands) -> int:
+def lies_in_place(p: Problem, job: ChannelTilesJob, a: ChannelTilesOperands) -> int:
     """Whether each position's samples are side by side in the input, and fill a vector."""
     phases = job.tiling.split.phases
     adjacent = step(a.x, 1) == 1 or p.c_in == 1
@@ -108,135 +112,136 @@ def lies_in_place(p: Problem, job: ChannelTilesJob, a: Operands) -> int:
 
 @kernel
 def transform_input(
-    p: Problem,
-    job: ChannelTilesJob,
-    a: Operands,
-    scratch: Reals,
-    group: int,
-    firsts: Triple,
-    counts: Triple,
+    p: Problem, job: ChannelTilesJob, a: ChannelTilesOperands, scratch: Reals, block: Block
 ) -> None:
-    t, split, (items, tiles, residues) = job.tiling, job.tiling.split, counts
-    length = tiles * t.hop + t.pieces * t.piece_taps - 1
-    origin = firsts[2] * p.stride + firsts[1] * t.hop * split.step - p.pad_left
+    t, split, tiles, residues = job.tiling, job.tiling.split, block.tiles, block.residues
+    length, origin = tiles * t.hop + t.halo, block.first * p.stride
     last = (residues - 1) * p.stride + (length - 1) * split.step + (split.phases - 1) * p.dilation
-    in_place = lies_in_place(p, job, a) and origin >= 0 and origin + last < p.length
-    shares = a.survey.data + SUMMARY + group * p.c_in
-    copy_matrix(scratch + job.shares_at, shares, (split.phases, p.c_in, 0), (p.c_in, 1, 1))
+    in_place = lies_in_place(p, job, a) and is_unpadded(p, origin, origin + last)
+    channels = Channels(p.c_in, 1, block.group * p.c_in)
+    shares = a.survey.data + SUMMARY + channels.first
+    copy_matrix(scratch + job.shares_at, shares, Axis(split.phases, p.c_in, 0), Axis(p.c_in, 1, 1))
 
     # All residues together are one stretch of the signal, which is turned far sooner whole.
     is_stretch = p.stride == 1 and residues == split.residues
-    channels = p.c_in, 1, step(a.x, 1)
 
-    for n in range(items):
-        signal = a.x.data + (firsts[0] + n) * step(a.x, 0) + group * p.c_in * step(a.x, 1)
+    for n in range(block.items):
+        item = block.item + n
         x, position_step, residue_step = scratch, job.position_step, t.line_step * job.position_step
         if in_place:
-            x, position_step = signal + origin * step(a.x, 2), split.step * step(a.x, 2)
-            residue_step = p.stride * step(a.x, 2)
+            x = sample_at(p, a.x, item, channels.first, origin)
+            position_step, residue_step = split.step * step(a.x, 2), p.stride * step(a.x, 2)
         elif is_stretch:
             position_step, residue_step = residues * job.position_step, job.position_step
-            along = length * residues, origin, 1
-            transfer(a.x, signal, p.mode, x, channels, (1, 0, 0), along, residue_step)
+            stretch = Run(length * residues, origin, step=residue_step)
+            read(p, a.x, item, x, channels, ONE_ROW, stretch)
         else:  # one read separates either all residues or all phases
-            rows, reads = (residues, residue_step, p.stride), 1
+            rows, reads = Rows(residues, residue_step, p.stride), 1
             if split.phases > 1:
-                rows, reads = (split.phases, p.c_in, p.dilation), residues
+                rows, reads = Rows(split.phases, p.c_in, p.dilation), residues
             for r in range(reads):
-                to, along = x + r * residue_step, (length, origin + r * p.stride, split.step)
-                transfer(a.x, signal, p.mode, to, channels, rows, along, position_step)
+                samples = Run(length, origin + r * p.stride, split.step, position_step)
+                read(p, a.x, item, x + r * residue_step, channels, rows, samples)
         for r in range(residues):
-            line = n * t.residues + r, (n * residues + r) * tiles, tiles
-            transform_line(p, job, a, scratch, x + r * residue_step, position_step, line)
+            line = Spaced(x + r * residue_step, position_step)
+            own_tiles = Span((n * residues + r) * tiles, tiles)
+            transform_line(p, job, a, scratch, line, n * t.residues + r, own_tiles)
 
 
 @kernel
 def store_columns(
     p: Problem,
     job: ChannelTilesJob,
-    a: Operands,
+    a: ChannelTilesOperands,
     scratch: Reals,
-    columns: Triple,
-    firsts: Triple,
-    counts: Triple,
+    block: Block,
+    columns: SomeColumns,
 ) -> int:
-    """Invert and store `columns` (group, first, count). Returns 1 if any output was marked."""
-    t, (group, column, count), (items, tiles, residues) = job.tiling, columns, counts
+    """Invert and store some columns. Returns 1 if any output was marked."""
+    t, tiles, residues, first = job.tiling, block.tiles, block.residues, block.first
     apart, width, marked = t.split.residues, job.columns.width, 0
-    first = firsts[1] * t.hop * apart + firsts[2]
     last = first + (tiles * t.hop - 1) * apart + residues - 1
-    in_place = count % lanes() == 0 and can_write_in_place(p, a.y, first, last)
-    bias = a.limits.data + (group * ceil_div(p.c_out, width) * width + column)
+    in_place = columns.count % lanes() == 0 and can_write_in_place(p, a.y, first, last)
+    bias = a.column_bias.data + block.group * step(a.column_bias, 0) + columns.first
 
-    for n in range(items):
+    for n in range(block.items):
+        item = block.item + n
         y, position_step, residue_step = scratch + job.staged_at, residues * width, width
         if in_place:
-            y = a.y.data + place_of(p, a.y, firsts[0] + n, group, first) + column
+            y = result_at(p, a.y, item, block.group * p.c_out, first) + columns.first
             residue_step = p.out_step * step(a.y, 2)
             position_step = apart * residue_step
         for r in range(residues):
-            z = scratch + job.z_at + (n * residues + r) * tiles * width
-            sizes, steps = (tiles, t.hop, count), (position_step, width, job.z_step)
+            z = Products(scratch + job.z_at + (n * residues + r) * tiles * width, width, job.z_step)
+            line = TileLine(
+                Spaced(y + r * residue_step, position_step), tiles, t.hop, columns.count
+            )
             # Overflow spoils results, as does a sample or a weight that is not finite.
-            if invoke(job.inverse, y + r * residue_step, sizes, z, steps, bias):
-                end = first + r + (line_outputs(p, t, first + r, tiles) - 1) * apart
-                marked = mark(p, a, firsts[0] + n, group, first + r, end)
+            if invoke(job.inverse, line, z, bias):
+                outputs = line_of(p, t, block, n, r)
+                marked = mark_part(p, t.split, a, outputs, 0, outputs.count)
         if not in_place and residues == apart:
-            stretch = tiles * t.hop * apart, first, 1
-            write_columns(p, a.y, firsts[0] + n, y, columns, (1, 0, 0), stretch, width)
+            stretch = Run(tiles * t.hop * apart, first, step=width)
+            write_columns(p, a.y, item, y, columns, ONE_ROW, stretch)
         elif not in_place:
-            positions, runs = (tiles * t.hop, position_step, apart), (residues, first, 1)
-            write_columns(p, a.y, firsts[0] + n, y, columns, positions, runs, width)
+            positions = Rows(tiles * t.hop, position_step, apart)
+            write_columns(p, a.y, item, y, columns, positions, Run(residues, first, step=width))
     return marked
 
 
 @kernel
 def task(
-    p: Problem, job: ChannelTilesJob, a: Operands, scratch: Reals, index: int, previous: int
+    p: Problem,
+    job: ChannelTilesJob,
+    a: ChannelTilesOperands,
+    scratch: Reals,
+    index: int,
+    previous: int,
 ) -> int:
-    """The operand `limits` holds the bias, in the order of the columns."""
     t, columns, row_blocks = job.tiling, job.columns, ceil_div(p.c_out, job.tiling.rows)
-    block, first_column = index // row_blocks, index % row_blocks * t.rows
-    place = as_ints(scratch + t.place_at)
-    group = locate(p, t, block, place)
-    if group >= p.groups:
+    block, first_column = locate(p, t, index // row_blocks), index % row_blocks * t.rows
+    if block.group >= p.groups:
         return 0
-    firsts, counts = (place[0], place[1], place[2]), (place[3], place[4], place[5])
-    height = ceil_div(counts[0] * counts[1] * counts[2], columns.height) * columns.height
+    height = ceil_div(block.all_tiles, columns.height) * columns.height
+    require(height * job.term_step <= job.u_step and height * columns.width <= job.z_step)
 
     marked = 0
-    if previous // row_blocks != block:  # else this thread still holds the transformed block
-        transform_input(p, job, a, scratch, group, firsts, counts)
-        marked = screen(p, t, a, scratch, group, firsts, counts)
+    if previous // row_blocks != index // row_blocks:  # else this thread still holds the block
+        transform_input(p, job, a, scratch, block)
+        marked = screen(p, t, a, scratch, block)
 
-    next_group = locate(p, t, block + 1, place)  # past the last block, it is fetched in vain
-    samples = next_group * p.c_in, p.c_in, place[5] * p.stride
-    origin = place[2] * p.stride + place[1] * t.hop * t.split.step - p.pad_left
-    positions = place[4] * t.hop + t.pieces * t.piece_taps - 1, origin, t.split.step
+    following = locate(p, t, index // row_blocks + 1)  # past the last, it is fetched in vain
+    origin = following.first * p.stride - p.pad_left
+    inputs = Region(
+        item=following.item,
+        channels=Span(following.group * p.c_in, p.c_in),
+        positions=Run(following.tiles * t.hop + t.halo, origin, t.split.step),
+        samples=following.residues * p.stride,
+    )
+    outputs = Run(block.tiles * t.hop, block.first, t.split.residues)
     stop = lesser(first_column + t.rows, p.c_out)
     turn, turns = 0, t.products * ceil_div(stop - first_column, columns.width)
-    outputs = counts[1] * t.hop, firsts[1] * t.hop * t.split.residues + firsts[2], t.split.residues
 
     terms = t.pieces * t.split.phases * p.c_in
     for column in range(first_column, stop, columns.width):
-        count = lesser(columns.width, p.c_out - column)
-        packed = group * ceil_div(p.c_out, columns.width) + column // columns.width
+        some = SomeColumns(block.group, column, lesser(columns.width, p.c_out - column))
+        packed = block.group * ceil_div(p.c_out, columns.width) + column // columns.width
         for product in range(t.products):
             if not first_column:
-                fetch_share(a.x, place[0], samples, positions, (turn, turns, 0))
+                fetch_share(a.x, inputs, turn, turns)
             if step(a.y, 2) == 1 and p.out_step == 1:  # rows too many for the hardware to follow
-                results = group * p.c_out + column, count, counts[2]
-                fetch_share(a.y, firsts[0], results, outputs, (product, t.products, 0))
+                channels = Span(block.group * p.c_out + column, some.count)
+                results = Region(block.item, channels, outputs, block.residues)
+                fetch_share(a.y, results, product, t.products)
             turn += 1
             summed = terms if product < t.products - 1 else t.last_terms
-            u, z = (
-                scratch + job.u_at + product * job.u_step,
-                scratch + job.z_at + product * job.z_step,
+            multiply_down(
+                columns,
+                x=Spaced(scratch + job.u_at + product * job.u_step, job.term_step),
+                w=a.w.data + packed * step(a.w, 0) + product * step(a.w, 1),
+                y=Spaced(scratch + job.z_at + product * job.z_step, columns.width),
+                bias=columns.zeros,
+                size=Product(height, summed, columns.width),
             )
-            w, size = (
-                a.w.data + packed * step(a.w, 0) + product * step(a.w, 1),
-                (height, summed, columns.width),
-            )
-            multiply_down(columns, u, job.term_step, w, z, columns.width, columns.zeros, size)
-        marked |= store_columns(p, job, a, scratch, (group, column, count), firsts, counts)
+        marked |= store_columns(p, job, a, scratch, block, some)
     return marked

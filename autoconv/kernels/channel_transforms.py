@@ -8,9 +8,27 @@ from typing import Any
 
 from .bilinear import ALGORITHMS
 from .copy import covering
-from .language import greater, inline
-from .records import Reals, Triple
+from .language import Value, greater, inline, require
+from .records import Reals, Word
+from .values import Spaced
 from .vectors import Int, Pointer, Variable, Vec, repeat, spaced, target, when
+
+
+class TileLine(Value):
+    """Consecutive tiles. Their samples or outputs are rows of channels, one for each position."""
+
+    positions: Spaced
+    tiles: Word
+    hop: Word
+    channels: Word
+
+
+class Products(Value):
+    """Transformed tiles, as rows of channels."""
+
+    data: Reals
+    tile_step: Word
+    product_step: Word
 
 
 def forward(family: str, size: int) -> Callable[..., Any]:
@@ -18,20 +36,21 @@ def forward(family: str, size: int) -> Callable[..., Any]:
     algorithm = ALGORITHMS[family](size)
 
     @inline
-    def transform(x: Pointer, sizes: list[Int], u: Pointer, steps: list[Int]) -> None:
-        (tiles, hop, channels), (position_step, tile_step, product_step) = sizes, steps
-        for tile in repeat(0, tiles):
-            for c in covering(greater(channels, Int.constant(target.lanes)), target.lanes):
-                first = x + (tile * hop * position_step + c)
-                samples = [place.load() for place in spaced(first, position_step, size)]
-                places = spaced(u + (tile * tile_step + c), product_step, algorithm.products)
+    def transform(line: TileLine, u: Products) -> None:
+        x, channels = line.positions, greater(line.channels, Int.constant(target.lanes))
+        for tile in repeat(0, line.tiles):
+            for c in covering(channels, target.lanes):
+                first = x.data + (tile * line.hop * x.step + c)
+                samples = [place.load() for place in spaced(first, x.step, size)]
+                to = u.data + (tile * u.tile_step + c)
+                places = spaced(to, u.product_step, algorithm.products)
                 for place, value in zip(places, algorithm.forward(samples), strict=True):
                     place.store(value)
 
-    def kernel(x: Reals, sizes: Triple, u: Reals, steps: Triple) -> None:
-        """`sizes` is the tiles, their hop and the channels. `steps` is between positions in `x`,
-        and between tiles and between products in `u`. It moves at least a vector of channels."""
-        transform(x, sizes, u, steps)
+    def kernel(line: TileLine, u: Products) -> None:
+        """It moves at least a vector of channels."""
+        require(0 < line.hop < size and line.channels <= u.tile_step)
+        transform(line, u)
 
     return kernel
 
@@ -41,19 +60,20 @@ def inverse(family: str, size: int) -> Callable[..., Any]:
     algorithm = ALGORITHMS[family](size)
 
     @inline
-    def transform(y: Pointer, sizes: list[Int], z: Pointer, steps: list[Int], bias: Pointer) -> Int:
-        (tiles, hop, channels), (position_step, tile_step, product_step) = sizes, steps
+    def transform(line: TileLine, z: Products, bias: Pointer) -> Int:
+        y, hop = line.positions, line.hop
         nought, one = Vec.constant(0), Vec.constant(1)
         poison = Variable(nought)  # stays zero until multiplied by Inf or NaN
 
         def is_last(output: int) -> Vec:
             return hop.equals(output + 1).choose(one, nought)
 
-        for tile in repeat(0, tiles):
-            for c in repeat(0, channels, target.lanes):
-                sources = spaced(z + (tile * tile_step + c), product_step, algorithm.products)
+        for tile in repeat(0, line.tiles):
+            for c in repeat(0, line.channels, target.lanes):
+                first = z.data + (tile * z.tile_step + c)
+                sources = spaced(first, z.product_step, algorithm.products)
                 outputs = algorithm.inverse([source.load() for source in sources], is_last)
-                places = spaced(y + (tile * hop * position_step + c), position_step, len(outputs))
+                places = spaced(y.data + (tile * hop * y.step + c), y.step, len(outputs))
                 offset, total = (bias + c).load(), Variable(nought)
                 for j, (place, output) in enumerate(zip(places, outputs, strict=True)):
                     with when(hop > j):
@@ -63,8 +83,9 @@ def inverse(family: str, size: int) -> Callable[..., Any]:
                 poison.add(total.get() * nought)
         return poison.get().fold(Vec.__add__).magnitude()
 
-    def kernel(y: Reals, sizes: Triple, z: Reals, steps: Triple, bias: Reals) -> int:
-        """The arguments are as for `forward`. It moves whole vectors of channels."""
-        return transform(y, sizes, z, steps, bias)
+    def kernel(line: TileLine, z: Products, bias: Reals) -> int:
+        """It moves whole vectors of channels."""
+        require(0 < line.hop < size and line.channels <= z.tile_step)
+        return transform(line, z, bias)
 
     return kernel

@@ -9,7 +9,7 @@ from llvmlite import ir
 from ..problem import Problem
 from .copy import covering
 from .language import as_bytes, ceil_div, inline, lanes, lesser
-from .records import ConvertJob, Operands, Reals
+from .records import ConvertJob, CopyOperands, Reals
 from .vectors import Int, Pointer, Vec, target
 
 ROUNDER = 1.5 * 2**52  # added to a float64 under 2**51, it leaves the nearest integer in the bits
@@ -44,7 +44,7 @@ def _converted(value: Any, source: np.dtype, to: np.dtype) -> Any:
 
 
 def task(source_name: str, to_name: str) -> Callable[..., Any]:
-    """A kernel that converts a block of `x` into `y`. Rows are contiguous, and a vector or more."""
+    """A kernel that converts a block. Rows are contiguous, and a vector or more."""
     source, to = np.dtype(source_name), np.dtype(to_name)
 
     @inline
@@ -55,9 +55,9 @@ def task(source_name: str, to_name: str) -> Callable[..., Any]:
             (line + (start + i) * to.itemsize).store(Vec(value))
 
     def convert_block(
-        p: Problem, job: ConvertJob, a: Operands, scratch: Reals, index: int, previous: int
+        p: Problem, job: ConvertJob, a: CopyOperands, scratch: Reals, index: int, previous: int
     ) -> None:
-        x, y = a.x, a.y
+        x, y = a.source, a.to
         first, start = divmod(index, ceil_div(x.shape[2], job.width))
         first, start = first * job.rows, lesser(start * job.width, x.shape[2] - lanes())
         for row in range(first, lesser(first + job.rows, x.shape[0] * x.shape[1])):

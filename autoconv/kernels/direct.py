@@ -1,11 +1,12 @@
 """Direct convolution with vectors along time: multiply a panel of input, packed if need be."""
 
 from ..problem import ZEROS, Problem
-from .language import as_bytes, as_ints, ceil_div, greater, kernel, lanes, lesser, step
-from .lines import read, write
-from .records import CELL, DirectJob, Operands, Reals, Triple
+from .language import as_bytes, as_ints, ceil_div, greater, kernel, lanes, lesser, require, step
+from .lines import all_land, bias_from, is_unpadded, read, result_at, sample_at, write
+from .records import CELL, DirectJob, Operands, Reals
 from .register_tile import multiply
 from .sizes import peak_of
+from .values import ONE_ROW, Channels, Lines, Product, Rows, Run, Spaced, Span
 
 # Channels this far apart share cache sets, and every band would fetch them anew.
 CLASHING_STEP = 256
@@ -13,12 +14,11 @@ ROWS_DESPITE_CLASH = 64
 
 
 @kernel
-def all_zero(lines: Reals, sizes: Triple) -> int:
-    count, line_step, length = sizes
+def all_zero(lines: Lines) -> int:
     line = 0
-    while line < count and not peak_of(lines + line * line_step, length):
+    while line < lines.count and not peak_of(lines.data + line * lines.step, lines.length):
         line += 1
-    return line == count
+    return line == lines.count
 
 
 @kernel
@@ -34,21 +34,23 @@ def block(
     a: Operands,
     panel: Reals,
     item: int,
-    groups: Triple,
-    outputs: Triple,
+    groups: Span,
+    rows: Span,
+    outputs: Span,
 ) -> None:
-    """Compute `groups` (first, count, first row in each) for `outputs` (first, count, rows)."""
-    group, group_count, row = groups
-    start, width, rows = outputs
-    channel = group * p.c_out + row
-    in_place = p.interleave == 1 and p.out_step == 1 and p.out_first == 0 and step(a.y, 2) == 1
+    """Compute some outputs of the same `rows` in each of some groups."""
+    start, width = outputs.first, outputs.count
+    require(groups.count <= job.groups and rows.count <= job.rows and 0 < width <= job.width)
+    channel, first_input = groups.first * p.c_out + rows.first, groups.first * p.c_in
+    in_place = p.interleave == 1 and p.out_step == 1 and step(a.y, 2) == 1
+    in_place = in_place and all_land(p, a.y, start, outputs.stop - 1)
+    require(in_place or job.staged_step > 0)
     y, y_step = panel + job.staged_at, job.staged_step
     if in_place:
-        y, y_step = a.y.data + item * step(a.y, 0) + channel * step(a.y, 1) + start, step(a.y, 1)
-    terms, channel_step = p.c_in * p.taps, job.phases * job.line_step
-    lines, offsets, origin = panel, job.offsets, start - p.pad_left
-    reach = origin + ceil_div(width, lanes()) * lanes() + (p.taps - 1) * p.dilation
-    unpacked = can_read_in_place(p, job, a) and origin >= 0 and reach <= p.length
+        y, y_step = result_at(p, a.y, item, channel, start), step(a.y, 1)
+    lines, offsets, channel_step = panel, job.offsets, job.phases * job.line_step
+    last = start + ceil_div(width, lanes()) * lanes() - 1 + p.span - 1
+    unpacked = can_read_in_place(p, job, a) and is_unpadded(p, start, last)
     if unpacked:
         offsets, channel_step = as_ints(panel + job.unpacked_at), step(a.x, 1)
 
@@ -65,39 +67,31 @@ def block(
             taps, begun = lesser(job.taps, end_tap - k), c or k > first_tap
             halo = (taps - 1) // job.phases * job.phases * p.dilation // p.stride
             if unpacked:
-                lines = a.x.data + item * step(a.x, 0) + origin
-                lines += (group * p.c_in + c) * channel_step
+                lines = sample_at(p, a.x, item, first_input + c, start)
             else:
-                read(
-                    p,
-                    a.x,
-                    item,
-                    panel,
-                    (group_count * channels, channel_step, group * p.c_in + c),
-                    (lesser(job.phases, taps), job.line_step, p.dilation),
-                    (width + halo, start * p.stride + k * p.dilation, p.stride),
-                )
-            packed = channels * job.phases, job.line_step, width + halo
-            if job.skips_zeros and k > first_tap and all_zero(panel, packed):
+                inputs = Channels(groups.count * channels, channel_step, first_input + c)
+                phases = Rows(lesser(job.phases, taps), job.line_step, p.dilation)
+                samples = Run(width + halo, start * p.stride + k * p.dilation, p.stride)
+                read(p, a.x, item, panel, inputs, phases, samples)
+            packed = Lines(panel, channels * job.phases, job.line_step, width + halo)
+            if job.skips_zeros and k > first_tap and all_zero(packed):
                 continue
-            for g in range(group_count):
+            for g in range(groups.count):
                 o = channel + g * p.c_out
                 multiply(
-                    (job.band, job.last_band, job.sum_block),
-                    (rows, channels * taps, width),
-                    a.w.data + o * terms + c * p.taps + k,
-                    terms,
-                    channels * taps,
-                    lines + g * channels * channel_step,
-                    offsets,
-                    y + g * rows * y_step,
-                    y_step,
-                    a.bias.data + o * step(a.bias, 0),
-                    step(a.bias, 0),
-                    begun,
+                    job.bands,
+                    Product(rows.count, channels * taps, width),
+                    w=Spaced(a.w.data + o * p.terms + c * p.taps + k, p.terms),
+                    lines=lines + g * channels * channel_step,
+                    offsets=offsets,
+                    y=Spaced(y + g * rows.count * y_step, y_step),
+                    bias=bias_from(a, o),
+                    accumulate=begun,
+                    w_next=channels * taps,
                 )
     if not in_place:
-        write(p, a.y, item, y, (group_count * rows, y_step, channel), (1, 0, 0), (width, start, 1))
+        results = Channels(groups.count * rows.count, y_step, channel)
+        write(p, a.y, item, y, results, ONE_ROW, Run(width, start))
 
 
 @kernel
@@ -111,14 +105,10 @@ def task(p: Problem, job: DirectJob, a: Operands, panel: Reals, index: int, prev
     else:
         start, row = divmod(part, row_blocks)
     first, group = divmod(index, ceil_div(p.groups, job.groups))
-    first, group, start, row = (
-        first * job.items,
-        group * job.groups,
-        start * job.width,
-        row * job.rows,
-    )
-    stop, rows = lesser(start + job.width, p.outputs), lesser(job.rows, p.c_out - row)
-    groups = lesser(job.groups, p.groups - group)
+    first, group = first * job.items, group * job.groups
+    start, row = start * job.width, row * job.rows
+    stop, rows = lesser(start + job.width, p.outputs), Span(row, lesser(job.rows, p.c_out - row))
+    groups = Span(group, lesser(job.groups, p.groups - group))
 
     if previous < 0 and can_read_in_place(p, job, a):
         offsets = as_ints(panel + job.unpacked_at)
@@ -128,9 +118,9 @@ def task(p: Problem, job: DirectJob, a: Operands, panel: Reals, index: int, prev
 
     for item in range(first, lesser(first + job.items, p.batch)):
         if not job.only_marked:
-            block(p, job, a, panel, item, (group, groups, row), (start, stop - start, rows))
+            block(p, job, a, panel, item, groups, rows, Span(start, stop - start))
             continue
-        for g in range(group, group + groups):
+        for g in range(group, groups.stop):
             marks = as_bytes(a.marks.data) + (item * p.groups + g) * a.marks.shape[2]
             t = start
             while t < stop:
@@ -138,5 +128,5 @@ def task(p: Problem, job: DirectJob, a: Operands, panel: Reals, index: int, prev
                 while t < stop and marks[t // CELL]:
                     t = lesser(t - t % CELL + CELL, stop)
                 if t > begin:
-                    block(p, job, a, panel, item, (g, 1, row), (begin, t - begin, rows))
+                    block(p, job, a, panel, item, Span(g, 1), rows, Span(begin, t - begin))
                 t += CELL - t % CELL

@@ -6,9 +6,10 @@ Each output's window is packed as one contiguous column, and weights are read wh
 from collections.abc import Callable
 
 from ..problem import Problem
-from .language import ceil_div, inline, kernel, lesser, real, step
-from .lines import read, write
+from .language import ceil_div, inline, kernel, lesser, real, require, step
+from .lines import bias_from, read, write
 from .records import DotJob, Operands, Reals
+from .values import ONE_ROW, Channels, Product, Rows, Run, Spaced
 from .vectors import Int, Pointer, Vec, either, repeat, target, when, zeros
 
 ROWS, COLUMNS = 4, 3
@@ -38,25 +39,17 @@ def _tile(
 
 
 @inline
-def add_band(
-    w: Pointer,
-    w_step: Int,
-    full: Int,
-    panel: Pointer,
-    column_step: Int,
-    size: list[Int],
-    sums: Pointer,
-) -> None:
-    """Add one row's dot products with every column to `sums`, or ROWS rows' if `full`."""
-    terms, columns = size
-    for many in either(full > 0):
+def add_band(w: Spaced, panel: Spaced, size: Product, sums: Pointer) -> None:
+    """Add the dot products of one row, or of ROWS rows, with every column to `sums`."""
+    terms, columns = size.terms, size.columns
+    for many in either(size.rows > 1):
         rows = range(ROWS if many else 1)
         for first in repeat(0, columns, COLUMNS):
             for count in range(COLUMNS, 0, -1):
                 with when((columns - first).at_most(COLUMNS).equals(count)):
-                    windows = [panel + (first + j) * column_step for j in range(count)]
+                    windows = [panel.data + (first + j) * panel.step for j in range(count)]
                     results = [sums + (columns * i + first) for i in rows]
-                    _tile([w + w_step * i for i in rows], windows, terms, results)
+                    _tile([w.data + w.step * i for i in rows], windows, terms, results)
 
 
 @kernel
@@ -71,47 +64,36 @@ def task(p: Problem, job: DotJob, a: Operands, panel: Reals, index: int, previou
     rows, columns = lesser(job.rows, p.c_out - row), items * width
     channel = group * p.c_out + row
 
-    sums = panel + job.sums_at
+    require(a.w.shape[2] <= p.taps and job.channels * job.taps <= job.column_step)
+    sums, bias = panel + job.sums_at, bias_from(a, channel)
     totals = sums + rows * columns
     for i in range(rows):
         for j in range(i * columns, (i + 1) * columns):
-            sums[j], totals[j] = real(0), a.bias.data[(channel + i) * step(a.bias, 0)]
+            sums[j], totals[j] = real(0), bias.data[i * bias.step]
 
     chunks, all_taps = 0, a.w.shape[2]  # which may be fewer than were planned for
     for c in range(0, p.c_in, job.channels):
         channels = lesser(job.channels, p.c_in - c)
         for k in range(0, all_taps, job.taps):
             taps = lesser(job.taps, all_taps - k)
+            inputs = Channels(channels, taps, group * p.c_in + c)
+            windows = Rows(width, job.column_step, p.stride)
+            samples = Run(taps, start * p.stride + k * p.dilation, p.dilation)
             for n in range(items):
-                read(
-                    p,
-                    a.x,
-                    first + n,
-                    panel + n * width * job.column_step,
-                    (channels, taps, group * p.c_in + c),
-                    (width, job.column_step, p.stride),
-                    (taps, start * p.stride + k * p.dilation, p.dilation),
-                )
+                to = panel + n * width * job.column_step
+                read(p, a.x, first + n, to, inputs, windows, samples)
             w, w_step = a.w.data + c * step(a.w, 1) + k, step(a.w, 0)
             i = 0
             while i < rows:
-                full = i + ROWS <= rows
-                size = channels * taps, columns
-                add_band(
-                    w + (channel + i) * w_step,
-                    w_step,
-                    full,
-                    panel,
-                    job.column_step,
-                    size,
-                    sums + i * columns,
-                )
-                i += ROWS if full else 1
+                size = Product(ROWS if i + ROWS <= rows else 1, channels * taps, columns)
+                band = Spaced(w + (channel + i) * w_step, w_step)
+                add_band(band, Spaced(panel, job.column_step), size, sums + i * columns)
+                i += size.rows
             chunks += 1
             if chunks % CHUNKS_IN_A_SUM == 0 or (c + channels == p.c_in and k + taps == all_taps):
                 for j in range(rows * columns):
                     sums[j], totals[j] = real(0), totals[j] + sums[j]
 
+    results = Channels(rows, columns, channel)
     for n in range(items):
-        results = totals + n * width
-        write(p, a.y, first + n, results, (rows, columns, channel), (1, 0, 0), (width, start, 1))
+        write(p, a.y, first + n, totals + n * width, results, ONE_ROW, Run(width, start))

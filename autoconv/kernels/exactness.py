@@ -9,8 +9,9 @@ Those outputs are rounded, or checked against the transform's error, or marked.
 from collections.abc import Callable
 
 from ..problem import Problem
-from .guard import first_at_risk, first_loud, gather_peaks, mark
-from .language import inline, kernel, lanes, lesser, real, step, whole
+from .guard import first_at_risk, first_loud, gather_peaks, mark_part
+from .language import inline, kernel, lanes, lesser, real, whole
+from .lines import bias_from
 from .records import (
     ANY_TRAITS,
     COVERS,
@@ -30,7 +31,6 @@ from .records import (
     Operands,
     Phases,
     Reals,
-    Triple,
 )
 from .sizes import (
     fractional_part,
@@ -42,12 +42,13 @@ from .sizes import (
     root_of_eps,
     scaled,
 )
+from .values import Lines, Outputs, Spaced
 from .vectors import Int, Pointer, Vec, repeat, target
 
 
 @inline
-def _note_negatives(noted: Pointer, lines: Pointer, size: list[Int], keep: Int) -> None:
-    gather_peaks(noted, lines, size, keep, lambda line, values: negative_part(values))
+def _note_negatives(noted: Pointer, lines: Lines, keep: Int) -> None:
+    gather_peaks(noted, lines, keep, lambda line, values: negative_part(values))
 
 
 def _unless_whole_below(too_large: Vec) -> Callable[[Int, Vec], Vec]:
@@ -56,10 +57,8 @@ def _unless_whole_below(too_large: Vec) -> Callable[[Int, Vec], Vec]:
 
 
 @inline
-def _note_fractions(
-    noted: Pointer, lines: Pointer, size: list[Int], keep: Int, too_large: Vec
-) -> None:
-    gather_peaks(noted, lines, size, keep, _unless_whole_below(too_large))
+def _note_fractions(noted: Pointer, lines: Lines, keep: Int, too_large: Vec) -> None:
+    gather_peaks(noted, lines, keep, _unless_whole_below(too_large))
 
 
 @kernel
@@ -70,16 +69,14 @@ def reads_an_end(p: Problem, first: int, last: int) -> int:
 
 
 @kernel
-def note_traits(
-    a: Operands, noted: Reals, apart: int, lines: Reals, size: Triple, keep: int, at_end: int
-) -> None:
-    """Gather what rules out each trait, as `raise_peaks` gathers peaks, in lines `apart`."""
+def note_traits(a: Operands, noted: Spaced, lines: Lines, keep: int, at_end: int) -> None:
+    """Gather what rules out each trait, as `raise_peaks` gathers peaks."""
     traits = whole(a.survey.data[ANY_TRAITS])
     if traits & NON_NEGATIVE:
-        _note_negatives(noted, lines, size, keep)
+        _note_negatives(noted.data, lines, keep)
     if traits & WHOLE:
         too_large = of_magnitude(infinity()) if at_end else a.survey.data[TOO_LARGE]
-        _note_fractions(noted + apart, lines, size, keep, too_large)
+        _note_fractions(noted.data + noted.step, lines, keep, too_large)
 
 
 @inline
@@ -95,22 +92,15 @@ def cover(line: Reals, start: int, stop: int, covered: int) -> None:
 
 @kernel
 def find_covered(
-    p: Problem,
-    split: Phases,
-    a: Operands,
-    noted: Reals,
-    apart: int,
-    place: Triple,
-    count: int,
-    taken: Ints,
+    p: Problem, split: Phases, a: Operands, noted: Spaced, outputs: Outputs, taken: Ints
 ) -> int:
     """Turn what was noted into the outputs that each rule covers. Returns 1 if any was marked.
 
-    `place` is the item, the group and the first output. Traits found join taken[COVERS].
+    Traits found join taken[COVERS].
     """
-    marked, common = 0, split.common_taps
+    marked, common, count = 0, split.common_taps, outputs.count
     for trait in range(NON_NEGATIVE, WHOLE + 1):
-        line, done = noted + apart * (trait == WHOLE), 0
+        line, done = noted.data + noted.step * (trait == WHOLE), 0
         while whole(a.survey.data[ANY_TRAITS]) & trait and done < count:
             start = first_at_risk(line, done, count, common, 1)
             if start == count and not done:
@@ -119,8 +109,7 @@ def find_covered(
             stop = lesser(spoiler - common + 1, count)
             if trait == WHOLE and start < stop and spoiler < stop + split.taps - 1:
                 # Only the longer phases reach that far, and the fraction may be in a shorter one.
-                last = place[2] + (stop - 1) * split.residues
-                marked = mark(p, a, place[0], place[1], last, last)
+                marked = mark_part(p, split, a, outputs, stop - 1, stop)
             cover(line, done, start, 0)
             cover(line, start, stop, 1)
             taken[COVERS], done = taken[COVERS] | trait, stop
@@ -151,17 +140,16 @@ def keep_exact(
     split: Phases,
     a: Operands,
     results: Reals,
-    covered: Reals,
-    apart: int,
-    outputs: Triple,
+    covered: Spaced,
+    outputs: Outputs,
     o: int,
     taken: Ints,
 ) -> int:
     """Round or mark the results of channel `o`. Returns 1 if any was marked.
 
-    `outputs` is the item, the first and their number. `records` describes `taken`.
+    `records` describes `taken`.
     """
-    item, first, count = outputs
+    count, whole_ones = outputs.count, covered.data + covered.step
     row = a.survey.data + SUMMARY + p.groups * p.c_in + o * ROW
     traits = taken[COVERS] & whole(row[ROW_TRAITS])
     if not traits:
@@ -171,19 +159,18 @@ def keep_exact(
     by_norm = magnitude(of_magnitude(taken[NORM_TAKEN]) * row[ROW_PEAK])
     by_energy = magnitude(of_magnitude(taken[ENERGY_TAKEN]) * row[ROW_ENERGY])
     largest = lesser(by_peak, lesser(by_norm, by_energy))
-    largest_sum = of_magnitude(largest) + abs(a.bias.data[o * step(a.bias, 0)])
+    largest_sum = of_magnitude(largest) + abs(bias_from(a, o).data[0])
     error = scaled(largest_sum, split.error_octaves - mantissa_bits())
 
     rounds = traits & WHOLE and error + error < real(1)
     if rounds:
-        _round_covered(results, covered + apart, count)
+        _round_covered(results, whole_ones, count)
         traits -= WHOLE
     marked = 0
     for trait in range(NON_NEGATIVE, WHOLE + 1):
-        line = covered + apart * (trait == WHOLE)
+        line = whole_ones if trait == WHOLE else covered.data
         floor = of_magnitude(infinity()) if trait == WHOLE else error / root_of_eps(mantissa_bits())
         for i in range(0, count if traits & trait else 0, lanes()):
-            if _doubtful(results + i, line + i, covered + apart + i, rounds, count - i, floor):
-                ends = first + i * split.residues, first + (i + lanes() - 1) * split.residues
-                marked = mark(p, a, item, o // p.c_out, ends[0], ends[1])
+            if _doubtful(results + i, line + i, whole_ones + i, rounds, count - i, floor):
+                marked = mark_part(p, split, a, outputs, i, i + lanes())
     return marked

@@ -8,7 +8,7 @@ magnitudes of `sizes`.
 from collections.abc import Callable
 
 from ..problem import Problem
-from .language import as_bytes, ceil_div, greater, inline, kernel, lanes, lesser, whole
+from .language import as_bytes, ceil_div, greater, inline, kernel, lanes, lesser, require, whole
 from .records import (
     ANY_FAINT,
     CELL,
@@ -19,9 +19,9 @@ from .records import (
     Operands,
     Phases,
     Reals,
-    Triple,
 )
 from .sizes import magnitude, peak_of
+from .values import Lines, Outputs
 from .vectors import I1, I64, Int, Pointer, Variable, Vec, call, either, repeat, target, when
 
 LONE_OCTAVES = 8  # how far one channel may fall below its own peak, where rows ignore channels
@@ -40,44 +40,36 @@ def octaves_between(small: Int, large: Int) -> Int:
     return (large - small - 5 * 2 ** (target.mantissa_bits - 3)) >> target.mantissa_bits
 
 
-def gather_peaks(
-    peaks: Pointer, lines: Pointer, size: list[Int], keep: Int, of: Callable[[Int, Vec], Vec]
-) -> None:
-    """Set `peaks` to the largest `of(line, values)` across lines, and across itself if `keep`.
-
-    `size` is the number of lines, their step and their length.
-    """
-    count, step, length = size
-    for i in repeat(0, length, target.lanes):
+def gather_peaks(peaks: Pointer, lines: Lines, keep: Int, of: Callable[[Int, Vec], Vec]) -> None:
+    """Set `peaks` to the largest `of(line, values)` across lines, and across itself if `keep`."""
+    for i in repeat(0, lines.length, target.lanes):
         peak = Variable(Vec.constant(0))
         with when(keep > 0):
             peak.set((peaks + i).load())
-        for line in repeat(0, count):
-            peak.set(peak.get().peak(of(line, (lines + (line * step + i)).load())))
+        for line in repeat(0, lines.count):
+            peak.set(peak.get().peak(of(line, (lines.data + (line * lines.step + i)).load())))
         (peaks + i).store(peak.get())
 
 
 @inline
-def _raise_peaks(
-    peaks: Pointer, lines: Pointer, size: list[Int], keep: Int, shares: Pointer, share_step: Int
-) -> None:
+def _raise_peaks(peaks: Pointer, lines: Lines, keep: Int, shares: Pointer, share_step: Int) -> None:
     def weighted(line: Int, values: Vec) -> Vec:
         return abs(values * (shares + line * share_step).broadcast())
 
     for plain in either(share_step < 0):
-        gather_peaks(peaks, lines, size, keep, (lambda _, v: abs(v)) if plain else weighted)
+        gather_peaks(peaks, lines, keep, (lambda _, v: abs(v)) if plain else weighted)
 
 
 @kernel
 def raise_peaks(
-    a: Operands, peaks: Reals, lines: Reals, size: Triple, keep: int, channel: int, step: int
+    a: Operands, peaks: Reals, lines: Lines, keep: int, channel: int, step: int
 ) -> None:
     """Gather the peaks of lines that hold `channel`, and channels `step` apart from there.
 
     A channel that the weights all but ignore counts only by its share, and so hides nothing.
     """
     share_step = step if magnitude(a.survey.data[ANY_FAINT]) else -1
-    _raise_peaks(peaks, lines, size, keep, a.survey.data + SUMMARY + channel, share_step)
+    _raise_peaks(peaks, lines, keep, a.survey.data + SUMMARY + channel, share_step)
 
 
 @inline
@@ -136,10 +128,19 @@ def first_at_risk(peaks: Reals, start: int, stop: int, taps: int, threshold: int
 @kernel
 def mark(p: Problem, a: Operands, item: int, group: int, first: int, last: int) -> int:
     """Have outputs `first` to `last` done again afterwards. Returns 1, for the launch."""
+    require(0 <= item < a.marks.shape[0] and 0 <= group < p.groups and first >= 0)
+    require(p.outputs <= a.marks.shape[2] * CELL)
     marks = as_bytes(a.marks.data) + (item * p.groups + group) * a.marks.shape[2]
     for cell in range(first // CELL, lesser(last, p.outputs - 1) // CELL + 1):
         marks[cell] = 1
     return 1
+
+
+@kernel
+def mark_part(p: Problem, split: Phases, a: Operands, line: Outputs, start: int, stop: int) -> int:
+    """`mark` a line's outputs from `start` up to `stop`."""
+    first, last = line.first + start * split.residues, line.first + (stop - 1) * split.residues
+    return mark(p, a, line.item, line.group, first, last)
 
 
 @kernel
@@ -164,20 +165,16 @@ def ends_task(p: Problem, job: int, a: Operands, scratch: Reals, index: int, pre
 
 
 @kernel
-def screen_channel(
-    p: Problem, split: Phases, a: Operands, line: Reals, place: Triple, count: int
-) -> int:
+def screen_channel(p: Problem, split: Phases, a: Operands, line: Reals, outputs: Outputs) -> int:
     """Mark the outputs at risk from one line by itself. Returns 1 if there are any.
 
     A loud sample in another channel does not excuse them in a row that ignores that channel.
-    `place` is the item, the group and the first output.
     """
-    taps = split.common_taps
+    taps, count = split.common_taps, outputs.count
     threshold = quiet_below(peak_of(line, count + split.taps - 1), LONE_OCTAVES)
     start, marked = first_at_risk(line, 0, count, taps, threshold), 0
     while start < count:
         stop = first_loud(line, start + taps, count + taps - 1, threshold) - taps + 1
-        ends = place[2] + start * split.residues, place[2] + (stop - 1) * split.residues
-        marked = mark(p, a, place[0], place[1], ends[0], ends[1])
+        marked = mark_part(p, split, a, outputs, start, stop)
         start = first_at_risk(line, stop, count, taps, threshold)
     return marked

@@ -10,9 +10,10 @@ from typing import Any
 from llvmlite import ir
 
 from ..problem import Problem
-from .language import as_ints, ceil_div, inline, kernel, lanes, lesser, real, step
-from .lines import read, write
+from .language import as_ints, ceil_div, inline, kernel, lanes, lesser, real, require
+from .lines import bias_from, read, write
 from .records import INTEGER_VECTORS, IntegersJob, Operands, Reals
+from .values import ONE_ROW, Channels, Rows, Run
 from .vectors import I64, Int, Pointer, Variable, Vec, either, repeat, target
 
 INT64_END = 2.0**63
@@ -124,9 +125,10 @@ def task(
 
     tile = INTEGER_VECTORS * lanes()
     samples = ceil_div(count, tile) * tile + job.overhang
-    channels = p.c_in, job.phases * job.line_step, group * p.c_in
-    phases = job.phases, job.line_step, p.dilation
-    read(p, a.x, item, scratch, channels, phases, (samples, start * p.stride, p.stride))
+    require(samples <= job.line_step)
+    channels = Channels(p.c_in, job.phases * job.line_step, group * p.c_in)
+    phases = Rows(job.phases, job.line_step, p.dilation)
+    read(p, a.x, item, scratch, channels, phases, Run(samples, start * p.stride, p.stride))
     lines, peak = p.c_in * job.phases, real(0)
     for line in range(lines):
         line_peak = rough_peak(scratch + line * job.line_step, samples, job.unsigned)
@@ -136,7 +138,7 @@ def task(
     for row in range(first_row, lesser(first_row + job.rows, p.c_out)):
         channel = group * p.c_out + row
         weights = as_ints(a.w.data) + channel * terms
-        bias = as_ints(a.bias.data)[channel * step(a.bias, 0)]
+        bias = as_ints(bias_from(a, channel).data)[0]
         reach = real(0)
         for term in range(terms):
             reach += abs(real(weights[term]))
@@ -151,5 +153,5 @@ def task(
             if largest_sum(floats, job.offsets, weights, terms, bias, count) >= limit:
                 return 1
         wrapped_sums(sums, scratch, job.offsets, weights, terms, bias, count)
-        write(p, a.y, item, sums, (1, 0, channel), (1, 0, 0), (count, start, 1))
+        write(p, a.y, item, sums, Channels(1, 0, channel), ONE_ROW, Run(count, start))
     return 0

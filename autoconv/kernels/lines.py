@@ -1,27 +1,60 @@
 """Move samples between a user's array and contiguous lines in scratch memory.
 
-This is where padding, stride, dilation, interleaving and memory layout are dealt with, for every
-compiled strategy: all of them are the one index map that `transfer` follows.
+`read` is the one way into a kernel and `write` the one way out. Padding, stride, dilation,
+interleaving and memory layout are all the one index map that `transfer` follows. A kernel that can
+use an array where it lies asks `sample_at` and `result_at` for the place.
 """
 
 from ..problem import CIRCULAR, REPLICATE, SYMMETRIC, ZEROS, Problem
-from .copy import copy
-from .language import ceil_div, greater, inline, kernel, lesser, step
-from .records import Array, Reals, Triple
-from .vectors import Int, Pointer, Variable, Vec, target
+from .copy import copy, zero
+from .language import Record, ceil_div, greater, inline, kernel, lesser, require, step
+from .records import Array, Reals
+from .values import ONCE, Axis, Channels, Rows, Run, Spaced
+from .vectors import Int
 
 WRITE = -1  # in place of a padding mode: copy the other way, and drop what falls outside
 
-
-@inline
-def zero() -> Reals:
-    return Pointer(Variable(Vec(target.real(0))).slot)
+landing = inline(Problem.landing)
 
 
 @inline
-def backward(axis: list[Int]) -> Triple:
-    """An axis of `copy` with source and destination exchanged."""
-    return [axis[0], axis[2], axis[1]]  # type: ignore[return-value]
+def signal_of(array: Record, item: Int, channel: Int) -> Reals:
+    return array.data + (item * step(array, 0) + channel * step(array, 1))
+
+
+@inline
+def sample_at(p: Record, x: Record, item: Int, channel: Int, position: Int) -> Reals:
+    """Where a position of the padded signal is, or would be if it were not padding."""
+    return signal_of(x, item, channel) + (position - p.pad_left) * step(x, 2)
+
+
+@inline
+def is_unpadded(p: Record, first: Int, last: Int) -> Int:
+    """Whether these positions of the padded signal are all in the array."""
+    return (first >= p.pad_left) & (last - p.pad_left < p.length)
+
+
+@inline
+def result_at(p: Record, y: Record, item: Int, channel: Int, output: Int) -> Reals:
+    time = landing(p, output, channel % p.interleave)
+    return signal_of(y, item, channel // p.interleave) + time * step(y, 2)
+
+
+@inline
+def all_land(p: Record, y: Record, first: Int, last: Int) -> Int:
+    """Whether no phase of outputs `first` to `last` is dropped."""
+    return (landing(p, first, 0) >= 0) & (landing(p, last, p.interleave - 1) < y.shape[2])
+
+
+@inline
+def bias_from(a: Record, channel: Int) -> Spaced:
+    """The bias of an output channel and those after it. Every sum starts from it."""
+    return Spaced(a.bias.data + channel * step(a.bias, 0), step(a.bias, 0))
+
+
+@inline
+def backward(axis: Axis) -> Axis:
+    return Axis(axis.count, to=axis.source, source=axis.to)
 
 
 @kernel
@@ -43,133 +76,114 @@ def padded_position(position: int, length: int, mode: int) -> int:
 
 
 @kernel
-def pad(
-    line: Reals, signal: Reals, sizes: Triple, channels: Triple, columns: Triple, spacing: int
-) -> None:
-    """Fill columns that lie outside the signal, a run of evenly spaced samples at a time."""
-    (length, time, mode), (count, position, hop) = sizes, columns
+def pad(array: Array, signal: Reals, mode: int, line: Reals, channels: Axis, samples: Run) -> None:
+    """Fill in samples that lie outside the signal, as many at a time as are evenly spaced in it."""
+    length, time = array.shape[2], step(array, 2)
+    count, position, hop = samples.count, samples.first, samples.hop
+    require(length > 0 or count == 0)
     while count > 0:
         source, direction, run = padded_position(position, length, mode), 0, count
         if mode != REPLICATE and length > 1:
             rises = position % period(length, mode) < length
             direction = 1 if rises else -1
             run = lesser(ceil_div(length - source if rises else source + 1, hop), count)
-        along = run, spacing, direction * hop * time
-        copy(line, signal + source * time, (1, 0, 0), channels, along)
-        line, count, position = line + run * spacing, count - run, position + run * hop
+        along = Axis(run, samples.step, direction * hop * time)
+        copy(line, signal + source * time, ONCE, channels, along)
+        line, count, position = line + run * samples.step, count - run, position + run * hop
+
+
+@kernel
+def move(lines: Reals, signal: Reals, mode: int, a: Axis, b: Axis, c: Axis) -> None:
+    """`copy` from the signal to the lines, or the other way."""
+    if mode == WRITE:
+        copy(signal, lines, backward(a), backward(b), backward(c))
+    else:
+        copy(lines, signal, a, b, c)
 
 
 @kernel
 def transfer(
-    array: Array,
-    signal: Reals,
-    mode: int,
-    lines: Reals,
-    channels: Triple,
-    rows: Triple,
-    columns: Triple,
-    spacing: int,
+    array: Array, signal: Reals, mode: int, lines: Reals, channels: Axis, rows: Rows, samples: Run
 ) -> None:
     """Set lines[c, r, i] to signal[c, first + r * shift + i * hop], or the reverse.
 
-    `channels` and `rows` are each a count, a step in `lines`, and then the step in the signal:
-    in elements for channels, and in samples (`shift`) for rows. `columns` is (count, first, hop),
-    and they are `spacing` apart in `lines`: 1 for vectors along time.
+    `signal` is the start of one of the array's rows, and the source of the axis `channels`.
     """
     length, time = array.shape[2], step(array, 2)
-    height, row_step, shift = rows
-    count, first, hop = columns
+    count, first, hop, spacing = samples.count, samples.first, samples.hop, samples.step
+    require(count >= 0 and hop > 0 and rows.count > 0 and rows.shift >= 0)
     start = lesser(greater(ceil_div(-first, hop), 0), count)
-    stop = greater(lesser(ceil_div(length - first - (height - 1) * shift, hop), count), start)
-    if stop > start:  # these columns are inside the signal in every row
+    stop = ceil_div(length - first - (rows.count - 1) * rows.shift, hop)
+    stop = greater(lesser(stop, count), start)
+    if stop > start:  # these samples are inside the signal in every row
         inside = signal + (first + start * hop) * time
-        across, along = (height, row_step, shift * time), (stop - start, spacing, hop * time)
-        if mode == WRITE:
-            copy(
-                inside,
-                lines + start * spacing,
-                backward(channels),
-                backward(across),
-                backward(along),
-            )
-        else:
-            copy(lines + start * spacing, inside, channels, across, along)
+        across = Axis(rows.count, rows.step, rows.shift * time)
+        along = Axis(stop - start, spacing, hop * time)
+        move(lines + start * spacing, inside, mode, channels, across, along)
     if stop - start == count:
         return
 
-    sizes = length, time, mode
     for side in range(2):
         begin, end = (0, start) if side == 0 else (stop, count)
         if begin == end:
             continue
         if mode == ZEROS:
-            blank = (channels[0], channels[1], 0), (height, row_step, 0), (end - begin, spacing, 0)
-            copy(lines + begin * spacing, zero(), blank[0], blank[1], blank[2])
-        for row in range(height):
-            line, origin = lines + row * row_step, first + row * shift
+            each, across = Axis(channels.count, channels.to, 0), Axis(rows.count, rows.step, 0)
+            copy(lines + begin * spacing, zero(), each, across, Axis(end - begin, spacing, 0))
+        for row in range(rows.count):
+            line, origin = lines + row * rows.step, first + row * rows.shift
             low = lesser(greater(ceil_div(-origin, hop), begin), end)
             high = greater(lesser(ceil_div(length - origin, hop), end), low)
             if high > low:
                 inside = signal + (origin + low * hop) * time
-                part, along = line + low * spacing, (high - low, spacing, hop * time)
-                if mode == WRITE:
-                    copy(inside, part, (1, 0, 0), backward(channels), backward(along))
-                else:
-                    copy(part, inside, (1, 0, 0), channels, along)
+                along = Axis(high - low, spacing, hop * time)
+                move(line + low * spacing, inside, mode, ONCE, channels, along)
             if mode > ZEROS:
-                before = low - begin, origin + begin * hop, hop
-                after = end - high, origin + high * hop, hop
-                pad(line + begin * spacing, signal, sizes, channels, before, spacing)
-                pad(line + high * spacing, signal, sizes, channels, after, spacing)
+                before = Run(low - begin, origin + begin * hop, hop, spacing)
+                after = Run(end - high, origin + high * hop, hop, spacing)
+                pad(array, signal, mode, line + begin * spacing, channels, before)
+                pad(array, signal, mode, line + high * spacing, channels, after)
 
 
 @kernel
 def read(
-    p: Problem, x: Array, item: int, lines: Reals, channels: Triple, rows: Triple, columns: Triple
+    p: Problem, x: Array, item: int, lines: Reals, channels: Channels, rows: Rows, samples: Run
 ) -> None:
-    """Fill lines from the padded input. `channels` is (count, step in `lines`, first channel)."""
-    signal = x.data + item * step(x, 0) + channels[2] * step(x, 1)
-    columns = columns[0], columns[1] - p.pad_left, columns[2]
-    transfer(x, signal, p.mode, lines, (channels[0], channels[1], step(x, 1)), rows, columns, 1)
+    """Fill lines from the input. Positions are counted from the start of its padding."""
+    require(0 <= item < x.shape[0] and p.length == x.shape[2])
+    require(channels.first >= 0 and channels.last < x.shape[1])
+    across = Axis(channels.count, channels.step, channels.hop * step(x, 1))
+    along = Run(samples.count, samples.first - p.pad_left, samples.hop, samples.step)
+    transfer(x, signal_of(x, item, channels.first), p.mode, lines, across, rows, along)
 
 
 @kernel
 def write(
-    p: Problem,
-    y: Array,
-    item: int,
-    lines: Reals,
-    channels: Triple,
-    residues: Triple,
-    columns: Triple,
+    p: Problem, y: Array, item: int, lines: Reals, channels: Channels, rows: Rows, outputs: Run
 ) -> None:
-    """Store lines of results; the arguments are as for `read`, with outputs for samples."""
-    left, line_step, channel = channels
-    count, hop = columns[0], columns[2] * p.out_step
-    first = p.out_first + columns[1] * p.out_step
-    signal = y.data + item * step(y, 0)
-    if p.interleave == 1:
-        rows = residues[0], residues[1], residues[2] * p.out_step
-        signal += channel * step(y, 1)
-        transfer(
-            y, signal, WRITE, lines, (left, line_step, step(y, 1)), rows, (count, first, hop), 1
-        )
+    """Store lines of results through the problem's index map."""
+    require(0 <= item < y.shape[0])
+    require(channels.first >= 0 and channels.last < y.shape[1] * p.interleave)
+    left, channel, hop = channels.count, channels.first, outputs.hop * p.out_step
+    if channels.hop % p.interleave == 0:  # all are of one phase
+        to, phase = divmod(channel, p.interleave)
+        across = Axis(left, channels.step, channels.hop // p.interleave * step(y, 1))
+        down = Rows(rows.count, rows.step, rows.shift * p.out_step)
+        along = Run(outputs.count, landing(p, outputs.first, phase), hop, outputs.step)
+        transfer(y, signal_of(y, item, to), WRITE, lines, across, down, along)
         return
+
+    require(channels.hop == 1)
     while left > 0:
         # Whole sets of interleaved channels go together; a set cut by the block goes alone.
         to, phase = divmod(channel, p.interleave)
-        phases = lesser(left, p.interleave - phase)
-        sets = left // phases if phases == p.interleave else 1
-        for r in range(residues[0]):
-            transfer(
-                y,
-                signal + to * step(y, 1),
-                WRITE,
-                lines + r * residues[1],
-                (sets, phases * line_step, step(y, 1)),
-                (phases, line_step, p.out_shift),
-                (count, first + r * residues[2] * p.out_step + phase * p.out_shift, hop),
-                1,
-            )
-        lines += sets * phases * line_step
-        channel, left = channel + sets * phases, left - sets * phases
+        phases = Rows(lesser(left, p.interleave - phase), channels.step, p.out_shift)
+        sets = left // p.interleave if phases.count == p.interleave else 1
+        across = Axis(sets, phases.count * channels.step, step(y, 1))
+        for row in range(rows.count):
+            first = landing(p, outputs.first + row * rows.shift, phase)
+            along = Run(outputs.count, first, hop, outputs.step)
+            line = lines + row * rows.step
+            transfer(y, signal_of(y, item, to), WRITE, line, across, phases, along)
+        done = sets * phases.count
+        lines, channel, left = lines + done * channels.step, channel + done, left - done

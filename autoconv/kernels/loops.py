@@ -1,13 +1,14 @@
 """The plain sum, one output at a time."""
 
 from ..problem import ZEROS, Problem
-from .language import kernel, lesser, real, step
-from .lines import padded_position
+from .language import kernel, lesser, real, require, step
+from .lines import bias_from, landing, padded_position
 from .records import LoopsJob, Operands, Reals
 
 
 @kernel
 def task(p: Problem, job: LoopsJob, a: Operands, scratch: Reals, index: int, previous: int) -> None:
+    require(p.length == a.x.shape[2] and p.batch <= a.y.shape[0])
     row_block, time_block = divmod(index, job.time_blocks)
     start = time_block * job.width
     stop = lesser(start + job.width, p.outputs)
@@ -18,7 +19,7 @@ def task(p: Problem, job: LoopsJob, a: Operands, scratch: Reals, index: int, pre
     to, phase = divmod(channel, p.interleave)
     x_item, x_channel, x_time = step(a.x, 0), step(a.x, 1), step(a.x, 2)
     y_item, y_channel, y_time = step(a.y, 0), step(a.y, 1), step(a.y, 2)
-    bias_step, y_length = step(a.bias, 0), a.y.shape[2]
+    bias, y_length = bias_from(a, 0), a.y.shape[2]
     # Outputs from here on read padding, or have terms enough to be summed in blocks.
     plain_stop = p.length - (p.taps - 1) * p.dilation if p.c_in * p.taps <= job.sum_block else 0
 
@@ -27,11 +28,11 @@ def task(p: Problem, job: LoopsJob, a: Operands, scratch: Reals, index: int, pre
         w = a.w.data + channel * p.c_in * p.taps
         y = a.y.data + item * y_item + to * y_channel
         for t in range(start, stop):
-            place = p.out_first + t * p.out_step + phase * p.out_shift
+            place = landing(p, t, phase)
             if not 0 <= place < y_length:
                 continue
             first = t * p.stride - p.pad_left
-            total, block = a.bias.data[channel * bias_step], real(0)
+            total, block = bias.data[channel * bias.step], real(0)
             if 0 <= first < plain_stop:
                 for c in range(p.c_in):
                     for k in range(p.taps):

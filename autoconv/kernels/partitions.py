@@ -6,10 +6,21 @@ largest pair, so nothing overflows or vanishes on the way.
 
 from ..problem import ZEROS, Problem
 from .bilinear import times
-from .copy import copy_matrix
+from .copy import clear
 from .fourier import forward, inverse, load_complex, store_complex
-from .language import as_bytes, as_ints, ceil_div, greater, inline, kernel, lesser, real, whole
-from .lines import WRITE, transfer, zero
+from .language import (
+    Record,
+    as_bytes,
+    as_ints,
+    ceil_div,
+    greater,
+    inline,
+    kernel,
+    lesser,
+    real,
+    whole,
+)
+from .lines import WRITE, transfer
 from .records import (
     ACTION,
     BINS_AT_ONCE,
@@ -35,6 +46,7 @@ from .records import (
 )
 from .register_tile import CACHE_LINE
 from .sizes import measure, of_magnitude, power_of_two, root_of_eps, scale_line, scaled
+from .values import ONCE, ONE_ROW, Run
 from .vectors import Int, Pointer, Variable, Vec, either, repeat, target, when, zeros
 from .verdicts import judge
 
@@ -46,11 +58,11 @@ SUM_BLOCK = 16  # pairs
 def read_line(job: PartitionJob, a: PartitionOperands, index: int, line: Reals) -> int:
     """Copy a window or a piece, with zeros beyond its array's ends, and return its length."""
     block = job.fourier.size // 2
-    array, columns = a.signal, (2 * block, job.start + (index - job.lead - 1) * block, 1)
+    array, samples = a.signal, Run(2 * block, job.start + (index - job.lead - 1) * block)
     if index >= job.windows:
-        array, columns = a.kernel, (block, (index - job.windows) * block, 1)
-    transfer(array, array.data, ZEROS, line, (1, 0, 0), (1, 0, 0), columns, 1)
-    return columns[0]
+        array, samples = a.kernel, Run(block, (index - job.windows) * block)
+    transfer(array, array.data, ZEROS, line, ONCE, ONE_ROW, samples)
+    return samples.count
 
 
 @kernel
@@ -86,7 +98,7 @@ def transform_task(
         if as_bytes(a.needed.data)[i]:
             count = read_line(job, a, i, line)
             scale_line(line, count, -whole(a.facts.data[i * FACTS + EXPONENT]))
-            copy_matrix(line + count, zero(), (1, 0, 0), (job.fourier.size - count, 1, 0))
+            clear(line + count, job.fourier.size - count)
             forward(job.fourier, line, a.spectra.data + i * job.spectrum_step)
 
 
@@ -107,11 +119,10 @@ def fetch_bins(spectrum: Pointer) -> None:
 
 
 @inline
-def sum_pairs(
-    spectra: Pointer, apart: Int, facts: Pointer, lines: list[Int], verdict: Pointer
-) -> None:
-    """A few bins of one block. `lines` is its own, then the window and the piece for k = 0."""
-    own, window, piece = lines
+def sum_pairs(job: Record, a: Record, spectra: Pointer, block: Int, verdict: Pointer) -> None:
+    """A few bins of one block. `spectra` is the first of those bins in the first line."""
+    apart, facts = job.spectrum_step, a.facts.data
+    own, window, piece = a.facts.shape[0] + block, block + job.lead, job.windows
     columns = range(0, COLUMNS * 2 * target.lanes, 2 * target.lanes)
     top, cutoff, end, totals = verdict[TOP], verdict[CUTOFF], verdict[END_PIECE], zeros(COLUMNS, 2)
     for first in repeat(verdict[FIRST_PIECE], end, SUM_BLOCK):
@@ -148,8 +159,7 @@ def multiply_task(
         for block in range(a.verdicts.shape[0]):
             verdict = as_ints(a.verdicts.data) + block * VERDICT
             if verdict[ACTION] > CLEAR:
-                places = lines + block, block + job.lead, job.windows
-                sum_pairs(spectra, apart, a.facts.data, places, verdict)
+                sum_pairs(job, a, spectra, block, verdict)
 
 
 @inline
@@ -210,8 +220,8 @@ def settle(
             marks[(first + i) // CELL] = 0
             continue
         if unstored < i:
-            columns = i - unstored, first + unstored, 1
-            transfer(a.y, a.y.data, WRITE, results + unstored, (1, 0, 0), (1, 0, 0), columns, 1)
+            outputs = Run(i - unstored, first + unstored)
+            transfer(a.y, a.y.data, WRITE, results + unstored, ONCE, ONE_ROW, outputs)
         unstored = i + CELL
 
 
@@ -224,7 +234,7 @@ def finish_task(
     for block in range(index * job.at_once, lesser((index + 1) * job.at_once, a.verdicts.shape[0])):
         verdict = as_ints(a.verdicts.data) + block * VERDICT
         if verdict[ACTION] == CLEAR:
-            copy_matrix(results, zero(), (1, 0, 0), (size, 1, 0))
+            clear(results, size)
         elif verdict[ACTION] != LEAVE:
             spectrum = a.spectra.data + (a.facts.shape[0] + block) * job.spectrum_step
             inverse(job.fourier, line, spectrum, real(1) / real(size), real(0))

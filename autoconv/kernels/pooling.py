@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from ..problem import Problem
 from .copy import copy_matrix, covering
 from .lanewise import Floats
-from .language import ceil_div, greater, inline, invoke, kernel, lanes, lesser, real, step
+from .language import Value, ceil_div, greater, inline, invoke, kernel, lanes, lesser, real, step
 from .pool_job import STAGED_COLUMNS, STAGED_ROWS, PoolJob
-from .records import Operands, Reals, Triple
+from .records import Operands, Reals, Word
+from .values import Axis
 from .vectors import Int, Pointer, Variable, Vec, either, join, load_columns, repeat, spaced, target
 
 SHUFFLED_HOPS = 3  # windows at most this far apart are picked from whole vectors
@@ -18,6 +19,14 @@ SIDE_BY_SIDE = 4  # vectors, which share the work of a loop and hide each other'
 LONG_WINDOW = 4  # vectors; from here on, a window repays combining the lanes of a vector
 
 Load = Callable[[Pointer], Vec]
+
+
+class Taps(Value):
+    """Those of a window that lie inside the signal."""
+
+    count: Word
+    step: Word
+    divisor: Word  # of their sum, for a mean
 
 
 class Reduction(NamedTuple):
@@ -121,7 +130,7 @@ def _groups(count: Int) -> Iterator[list[Int]]:
 
 
 def _combine_rows(
-    window: Window, to: Pointer, x: Pointer, rows: list[Int], count: Int, hop: Int, divisor: Int
+    window: Window, to: Pointer, x: Pointer, rows: Axis, count: Int, hop: Int, divisor: Int
 ) -> None:
     size, adjacent_taps = target.lanes, window.tap_step.equals(1)
 
@@ -131,7 +140,7 @@ def _combine_rows(
         )
 
     def each_row() -> Iterator[tuple[Pointer, Pointer]]:
-        return ((to + row * rows[1], x + row * rows[2]) for row in repeat(0, rows[0]))
+        return ((to + row * rows.to, x + row * rows.source) for row in repeat(0, rows.count))
 
     by = real(divisor)
     ways: dict[Any, Int] = {1: hop.equals(1) & (count >= size)}
@@ -168,13 +177,13 @@ def combiner(kind: str) -> Callable[..., Any]:
 
     @inline
     def combine_rows(
-        to: Pointer, x: Pointer, rows: list[Int], count: Int, hop: Int, taps: list[Int], block: Int
+        to: Pointer, x: Pointer, rows: Axis, count: Int, hop: Int, taps: Taps, block: Int
     ) -> None:
-        window = Window(REDUCTIONS[kind], taps[0], taps[1], block)
-        _combine_rows(window, to, x, rows, count, hop, taps[2])
+        window = Window(REDUCTIONS[kind], taps.count, taps.step, block)
+        _combine_rows(window, to, x, rows, count, hop, taps.divisor)
 
     def combine(
-        to: Reals, x: Reals, rows: Triple, count: int, hop: int, taps: Triple, block: int
+        to: Reals, x: Reals, rows: Axis, count: int, hop: int, taps: Taps, block: int
     ) -> None:
         combine_rows(to, x, rows, count, hop, taps, block)
 
@@ -182,34 +191,34 @@ def combiner(kind: str) -> Callable[..., Any]:
 
 
 @kernel
-def merit(axis: Triple) -> int:
+def merit(axis: Axis) -> int:
     """How well an axis suits the lanes of a vector: by its loads first, and then by its stores."""
-    count, to_step, hop = axis
+    count, hop = axis.count, axis.source
     speed = 8 if hop == 1 else 4 if 1 < hop <= SHUFFLED_HOPS and count >= lanes() else 2
-    return lesser(count, lanes()) * speed + (1 if to_step == 1 else 0)
+    return lesser(count, lanes()) * speed + (1 if axis.to == 1 else 0)
 
 
 @kernel
 def pool_block(
-    job: PoolJob, to: Reals, x: Reals, staged: Reals, rows: Triple, columns: Triple, taps: Triple
+    job: PoolJob, to: Reals, x: Reals, staged: Reals, rows: Axis, columns: Axis, taps: Taps
 ) -> None:
     """Pool along two axes, which are as for `copy`. All windows have the same taps."""
     if merit(rows) > merit(columns):
         rows, columns = columns, rows
-    height, to_row, x_row = rows
-    length, to_column, hop = columns
-    if to_column == 1:
-        invoke(job.combine, to, x, rows, length, hop, taps, job.sum_block)
+    hop = columns.source
+    if columns.to == 1:
+        invoke(job.combine, to, x, rows, columns.count, hop, taps, job.sum_block)
         return
-    for column in range(0, length, STAGED_COLUMNS):
-        count = lesser(length - column, STAGED_COLUMNS)
-        for row in range(0, height, STAGED_ROWS):
-            some = lesser(height - row, STAGED_ROWS)
-            first, corner = x + row * x_row + column * hop, to + row * to_row + column * to_column
-            invoke(
-                job.combine, staged, first, (some, count, x_row), count, hop, taps, job.sum_block
+    for column in range(0, columns.count, STAGED_COLUMNS):
+        count = lesser(columns.count - column, STAGED_COLUMNS)
+        for row in range(0, rows.count, STAGED_ROWS):
+            some = Axis(lesser(rows.count - row, STAGED_ROWS), to=count, source=rows.source)
+            first = x + row * rows.source + column * hop
+            invoke(job.combine, staged, first, some, count, hop, taps, job.sum_block)
+            corner = to + row * rows.to + column * columns.to
+            copy_matrix(
+                corner, staged, Axis(some.count, rows.to, count), Axis(count, columns.to, 1)
             )
-            copy_matrix(corner, staged, (some, to_row, count), (count, to_column, 1))
 
 
 @kernel
@@ -221,7 +230,7 @@ def pool_task(
     row_block, time_block = divmod(index, ceil_div(p.outputs, job.width))
     item_block, channel_block = divmod(row_block, ceil_div(p.groups, job.channels))
     first_item, channel = item_block * job.items, channel_block * job.channels
-    channels = lesser(job.channels, p.groups - channel), step(a.y, 1), step(a.x, 1)
+    channels = Axis(lesser(job.channels, p.groups - channel), step(a.y, 1), step(a.x, 1))
     x_time, y_time = step(a.x, 2), step(a.y, 2)
     stop = lesser((time_block + 1) * job.width, p.outputs)
     # Windows before this one end inside the signal.
@@ -242,6 +251,7 @@ def pool_task(
                 padded = lesser(p.length + job.right_padding - first, p.taps)
                 count, divisor = 1, padded if job.counts_padding else taps
                 first += skipped * p.dilation
-            times, window = (count, y_time, p.stride * x_time), (taps, p.dilation * x_time, divisor)
+            times = Axis(count, y_time, p.stride * x_time)
+            window = Taps(taps, p.dilation * x_time, divisor)
             pool_block(job, y + t * y_time, x + first * x_time, scratch, channels, times, window)
             t += count

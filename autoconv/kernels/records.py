@@ -9,7 +9,7 @@ Reals = Annotated[Any, "real"]  # a pointer to numbers of the kernel's dtype
 Ints = Annotated[Any, "int"]
 Bytes = Annotated[Any, "byte"]
 Function = int  # the address of a kernel
-Triple = tuple[int, int, int]
+Word = Annotated[Any, "word"]  # an integer, which is an `Int` in traced code
 
 SYMBOL_PREFIX = "autoconv."
 CELL = 16  # outputs that share one of the guard's marks
@@ -67,7 +67,7 @@ class Array(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """The arguments of a launch. Tasks read only those that their plan passes."""
+    """The arguments of a convolution. Tasks read only those that their plan passes."""
 
     workspace: Array
     x: Array
@@ -76,8 +76,42 @@ class Operands(NamedTuple):
     bias: Array
     marks: Array  # (batch, groups, cells) bytes: the outputs that must be done again
     survey: Array  # of the weights
+
+
+class FftOperands(Operands):
     limits: Array  # the size from which samples overflow a transform, then the relief
     norms: Array  # (output channels, c_in): the sum of each pair's absolute weights
+
+
+class ChannelTilesOperands(Operands):
+    column_bias: Array  # in the order of the columns, and filled up to whole blocks
+
+
+class PackingOperands(NamedTuple):
+    workspace: Array
+    w: Array
+    packed: Array
+    matrix: Array  # (products, taps of a piece), if the weights are transformed
+
+
+class FftWeightsOperands(NamedTuple):
+    workspace: Array
+    w: Array
+    spectra: Array
+    norms: Array  # as in `FftOperands`
+
+
+class CopyOperands(NamedTuple):
+    workspace: Array
+    source: Array
+    to: Array
+
+
+class OverlapAddOperands(NamedTuple):
+    workspace: Array
+    products: Array  # (item, group, channel, sample, tap), with contiguous taps
+    sums: Array  # (item, group, channel, output)
+    bias: Array  # (group, channel)
 
 
 class SurveyOperands(NamedTuple):
@@ -104,14 +138,20 @@ class LoopsJob(NamedTuple):
     time_blocks: int
 
 
+class Bands(NamedTuple):
+    """The register tile with vectors along time."""
+
+    full: Function = 0
+    last: Function = 0  # for the rows left over
+    sum_block: int = 0  # terms that may go into one running sum
+
+
 class DirectJob(NamedTuple):
     items: int
     groups: int
     width: int
     rows: int
-    band: Function
-    last_band: Function
-    sum_block: int
+    bands: Bands
     channels: int  # packed at a time
     taps: int  # packed at a time
     phases: int
@@ -119,7 +159,7 @@ class DirectJob(NamedTuple):
     offsets: Ints
     unpacked_at: int  # room for the offsets of terms in the input itself; 0 to always pack
     staged_at: int
-    staged_step: int
+    staged_step: int  # 0 if there is no room to stage results
     only_marked: int
     skips_zeros: int  # which is right only if all weights are finite
 
@@ -175,14 +215,18 @@ class Tiling(NamedTuple):
     peaks_at: int
     covered_at: int  # a plane for each trait
     taken_at: int  # TAKEN words for each line
-    place_at: int  # the block's firsts and counts
+
+    @property
+    def halo(self) -> int:
+        """The samples that a line has beyond its outputs."""
+        return self.pieces * self.piece_taps - 1
 
 
 class Across(NamedTuple):
     """The kernels of `kernels/across.py`, which are compiled only for the plans that use them."""
 
     transform: Function = 0
-    store: Function = 0
+    finish: Function = 0
     forward: Function = 0
     inverse: Function = 0
 
@@ -192,9 +236,7 @@ class TiledJob(NamedTuple):
     forward: Function
     inverse: Function
     across: Across
-    band: Function
-    last_band: Function
-    sum_block: int
+    bands: Bands
     channels: int  # staged at a time, each as a plane for each phase
     rows_staged: int
     width: int  # lanes, rounded up to whole vectors
@@ -218,13 +260,12 @@ class Columns(NamedTuple):
 
 class ColumnWeightsJob(NamedTuple):
     width: int
-    channels: int  # input channels of a task
-    products: int  # 0 for weights that are not transformed, which need none of the rest
+    channels: int = 0  # input channels of a task, which `weight_packer` fills in
+    products: int = 0  # 0 for weights that are not transformed, which need none of the rest
     phases: int = 0
     pieces: int = 0
     piece_taps: int = 0
-    band: Function = 0
-    last_band: Function = 0
+    bands: Bands = Bands()
     offsets: Ints = 0
 
 
@@ -254,8 +295,7 @@ class ChannelTilesJob(NamedTuple):
 
 
 class TileWeightsJob(NamedTuple):
-    band: Function
-    last_band: Function
+    bands: Bands
     products: int
     phases: int
     pieces: int

@@ -18,7 +18,8 @@ Outputs may be that much quieter, provided that the range's largest output prove
 from ..problem import Problem
 from .exactness import cover, find_covered
 from .guard import first_at_risk, first_loud, last_loud, mark, quiet_below
-from .language import kernel, lesser, real, step, whole
+from .language import kernel, lesser, real, whole
+from .lines import bias_from
 from .records import (
     ANY_TRAITS,
     CELL,
@@ -42,10 +43,9 @@ from .records import (
     SILENT,
     STRICT,
     FftJob,
+    FftOperands,
     Ints,
-    Operands,
     Reals,
-    Triple,
 )
 from .sizes import (
     exponent_of,
@@ -58,6 +58,7 @@ from .sizes import (
     scaled,
     square_root,
 )
+from .values import Outputs, Spaced
 
 BY_MARKS = -1  # in place of a range's kind
 MOST_LEVELS = 3  # of loudness in a run, each of which would take another transform
@@ -65,10 +66,17 @@ MOST_LEVELS = 3  # of loudness in a run, each of which would take another transf
 
 @kernel
 def again(
-    p: Problem, job: FftJob, a: Operands, group: int, span: Ints, stack: Ints, run: Triple
+    p: Problem,
+    job: FftJob,
+    a: FftOperands,
+    group: int,
+    span: Ints,
+    stack: Ints,
+    start: int,
+    stop: int,
+    kind: int,
 ) -> int:
-    """Push or mark outputs (start, stop, kind) of a range. Returns 1 if they were marked."""
-    start, stop, kind = run
+    """Push or mark some outputs of a range. Returns 1 if they were marked."""
     first, apart = span[FIRST] + start * job.split.residues, job.split.residues
     if stop <= start:
         return 0
@@ -98,18 +106,17 @@ def cheaper_kind(job: FftJob, peaks: Reals, start: int, stop: int, level: int) -
 def find_traits(
     p: Problem,
     job: FftJob,
-    a: Operands,
+    a: FftOperands,
     peaks: Reals,
     covered: Reals,
-    place: Triple,
-    count: int,
+    outputs: Outputs,
     found: Ints,
 ) -> int:
     """Note what `keep_exact` needs of a range. Returns 1 if any output was marked."""
-    marked = find_covered(p, job.split, a, covered, job.spectrum_step, place, count, found)
+    marked = find_covered(p, job.split, a, Spaced(covered, job.spectrum_step), outputs, found)
     if found[COVERS]:
         facts = covered + job.fourier.size  # lines are a little further apart than they are long
-        measure(peaks, count + job.split.taps - 1, facts)
+        measure(peaks, outputs.count + job.split.taps - 1, facts)
         lines, exponent = real(p.c_in * job.split.phases), whole(facts[EXPONENT])
         found[NORM_TAKEN] = magnitude(scaled(facts[NORM] * lines, exponent))
         found[ENERGY_TAKEN] = magnitude(scaled(facts[ENERGY] * square_root(lines), exponent))
@@ -120,7 +127,7 @@ def find_traits(
 def screen(
     p: Problem,
     job: FftJob,
-    a: Operands,
+    a: FftOperands,
     peaks: Reals,
     covered: Reals,
     group: int,
@@ -143,8 +150,8 @@ def screen(
     if limit <= peak < infinity():
         found[SHIFT] = exponent_of(peak) - exponent_of(limit) + 1
     if magnitude(a.survey.data[ANY_TRAITS]) and peak < infinity():
-        place = span[ITEM], group, span[FIRST]
-        marked = find_traits(p, job, a, peaks, covered, place, count, found)
+        outputs = Outputs(span[ITEM], group, span[FIRST], count)
+        marked = find_traits(p, job, a, peaks, covered, outputs, found)
 
     if peak >= infinity():
         threshold = lesser(peak, infinity() + 1)  # outputs that read a NaN rightly come out as NaN
@@ -158,7 +165,7 @@ def screen(
     while done < count:
         start = first_at_risk(peaks, done, count, common, threshold)
         if peak == infinity():  # those that read an Inf come out as NaN too, and may be Inf
-            marked |= again(p, job, a, group, span, stack, (done, start, BY_MARKS))
+            marked |= again(p, job, a, group, span, stack, done, start, BY_MARKS)
         if start == count:
             break
         done = first_loud(peaks, start + common, count + common - 1, threshold) - common + 1
@@ -169,8 +176,8 @@ def screen(
         elif silence < stop and cheaper_kind(job, peaks, start, silence, level) == BY_MARKS:
             done = stop = silence  # what leads up to a silence is often short
         kind = SILENT if silence == start else cheaper_kind(job, peaks, start, stop, level)
-        marked |= again(p, job, a, group, span, stack, (start, stop, kind))
-        marked |= again(p, job, a, group, span, stack, (stop, done, BY_MARKS))
+        marked |= again(p, job, a, group, span, stack, start, stop, kind)
+        marked |= again(p, job, a, group, span, stack, stop, done, BY_MARKS)
         if found[COVERS]:  # what is done again is checked again
             cover(covered, start, done, 0)
             cover(covered + job.spectrum_step, start, done, 0)
@@ -178,8 +185,8 @@ def screen(
 
 
 @kernel
-def is_too_loud(p: Problem, job: FftJob, a: Operands, line: Reals, o: int, allowed: int) -> int:
+def is_too_loud(p: Problem, job: FftJob, a: FftOperands, line: Reals, o: int, allowed: int) -> int:
     """Whether channel `o`'s results are larger than the relief took them to be."""
     norm = norm_of(a.norms.data + o * p.c_in, p.c_in)
-    most = of_magnitude(allowed) * norm + abs(a.bias.data[o * step(a.bias, 0)])
+    most = of_magnitude(allowed) * norm + abs(bias_from(a, o).data[0])
     return peak_of(line, job.fourier.size) > magnitude(most)

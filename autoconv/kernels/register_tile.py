@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import machine
-from .language import inline, invoke, kernel, lesser
-from .lines import zero
-from .records import Columns, Ints, Reals, Triple
+from .copy import zero
+from .language import inline, invoke, kernel, lesser, require
+from .records import Bands, Columns, Ints, Reals
+from .values import Product, Spaced
 from .vectors import Int, Pointer, Variable, either, repeat, spaced, target, when
 
 CACHE_LINE = 64  # bytes
@@ -104,37 +105,43 @@ class _Band:
 def band(rows: int) -> Callable[..., Any]:
     """A kernel that sweeps tiles of `rows` output channels along `width` outputs."""
 
+    def each_row(first: Pointer, step: Int) -> list[Pointer]:
+        return [first + step * i for i in range(rows)]
+
     @inline
     def sweep(
-        w: Pointer,
+        w: Spaced,
+        w_next: Int,
         lines: Pointer,
         offsets: Pointer,
-        y: Pointer,
-        bias: Pointer,
-        steps: list[Int],
-        size: list[Int],
-        w_next: Int,
+        y: Spaced,
+        bias: Spaced,
+        size: Product,
+        accumulate: Int,
     ) -> None:
-        (w_step, y_step, bias_step), (terms, width, accumulate) = steps, size
-        weights, next_weights, results, biases = (
-            [start + step * i for i in range(rows)]
-            for start, step in ((w, w_step), (w + w_next, w_step), (y, y_step), (bias, bias_step))
-        )
-        _Band(weights, next_weights, lines, offsets, terms, results, biases, accumulate).sweep(
-            width
-        )
+        _Band(
+            weights=each_row(w.data, w.step),
+            next_weights=each_row(w.data + w_next, w.step),
+            lines=lines,
+            offsets=offsets,
+            terms=size.terms,
+            results=each_row(y.data, y.step),
+            biases=each_row(bias.data, bias.step),
+            accumulate=accumulate,
+        ).sweep(size.columns)
 
     def kernel_of_band(
-        w: Reals,
+        w: Spaced,
+        w_next: int,
         lines: Reals,
         offsets: Ints,
-        y: Reals,
-        bias: Reals,
-        steps: Triple,
-        size: Triple,
-        w_next: int,
+        y: Spaced,
+        bias: Spaced,
+        size: Product,
+        accumulate: int,
     ) -> None:
-        sweep(w, lines, offsets, y, bias, steps, size, w_next)
+        require(size.rows == rows)
+        sweep(w, w_next, lines, offsets, y, bias, size, accumulate)
 
     return kernel_of_band
 
@@ -159,62 +166,47 @@ def stack(rows: int, columns: int) -> Callable[..., Any]:
     """A kernel that takes tiles of `rows` by `columns` vectors down a matrix product."""
 
     @inline
-    def descend(
-        x: Pointer, w: Pointer, y: Pointer, bias: Pointer, steps: list[Int], size: list[Int]
-    ) -> None:
-        (x_step, y_step, onto), (height, terms, count) = steps, size
+    def descend(x: Spaced, w: Pointer, y: Spaced, bias: Pointer, size: Product, onto: Int) -> None:
+        height, terms = size.rows, size.terms
         width, line = columns * target.lanes, CACHE_LINE // target.itemsize
         fetched = Int.constant(rows * width) // height
         for top in repeat(0, height, rows):
             starts = [(bias + j).load() for j in range(0, width, target.lanes)]
             sums = [[Variable(start) for start in starts] for _ in range(rows)]
-            for below in spaced(y + (top + rows) * y_step, y_step, rows):
+            for below in spaced(y.data + (top + rows) * y.step, y.step, rows):
                 for j in range(0, width, line):
                     (below + j).prefetch()
-            samples = [row.opaque() for row in spaced(x + top * x_step, x_step, rows)]
+            samples = [row.opaque() for row in spaced(x.data + top * x.step, x.step, rows)]
             following = w + (terms * width + top * terms * width // height)
             for term in repeat(0, terms):  # unrolled, LLVM would load ahead and spill the sums
                 if rows <= ROWS_THAT_FETCH:  # all tiles together fetch the weights that come next
                     (following + term * fetched).prefetch(level=2)
                 _add_term(sums, samples, term, w + term * width)
-            _store_rows(sums, y + top * y_step, y_step, count, onto)
+            _store_rows(sums, y.data + top * y.step, y.step, size.columns, onto)
 
     def kernel_of_stack(
-        x: Reals, w: Reals, y: Reals, bias: Reals, steps: Triple, size: Triple
+        x: Spaced, w: Reals, y: Spaced, bias: Reals, size: Product, onto: int
     ) -> None:
-        descend(x, w, y, bias, steps, size)
+        require(size.rows > 0 and size.rows % rows == 0)
+        descend(x, w, y, bias, size, onto)
 
     return kernel_of_stack
 
 
 @kernel
 def multiply_down(
-    columns: Columns,
-    x: Reals,
-    x_step: int,
-    w: Reals,
-    y: Reals,
-    y_step: int,
-    bias: Reals,
-    size: Triple,
+    columns: Columns, x: Spaced, w: Reals, y: Spaced, bias: Reals, size: Product
 ) -> None:
-    """y[i, j] = bias[j] + sum over r of x[i, r] * w[r, j], for `size` (rows, terms, columns).
+    """y[i, j] = bias[j] + sum over r of x[i, r] * w[r, j].
 
     The rows fill whole tiles, and `w` and `bias` a whole block of columns. Every tile passes over
     the weights of one running sum while those are in cache.
     """
-    for term in range(0, size[1], columns.sum_block):
-        part = size[0], lesser(columns.sum_block, size[1] - term), size[2]
-        start = columns.zeros if term else bias
-        invoke(
-            columns.stack,
-            x + term,
-            w + term * columns.width,
-            y,
-            start,
-            (x_step, y_step, term),
-            part,
-        )
+    require(0 < size.columns <= columns.width)
+    for term in range(0, size.terms, columns.sum_block):
+        part = Product(size.rows, lesser(columns.sum_block, size.terms - term), size.columns)
+        samples, start = Spaced(x.data + term, x.step), columns.zeros if term else bias
+        invoke(columns.stack, samples, w + term * columns.width, y, start, part, term)
 
 
 @inline
@@ -222,42 +214,43 @@ def tile_rows() -> int:
     return target.isa.tile_rows
 
 
+@inline
+def no_bias() -> Spaced:
+    return Spaced(zero(), 0)
+
+
 @kernel
 def multiply(
-    bands: Triple,
-    size: Triple,
-    w: Reals,
-    w_step: int,
-    w_next: int,
+    bands: Bands,
+    size: Product,
+    w: Spaced,
     lines: Reals,
     offsets: Ints,
-    y: Reals,
-    y_step: int,
-    bias: Reals,
-    bias_step: int,
-    accumulate: int,
+    y: Spaced,
+    bias: Spaced,
+    accumulate: int = 0,
+    w_next: int = 0,
 ) -> None:
-    """A product of (rows, terms, width), onto the bias or, with `accumulate`, onto `y`.
+    """y[i, t] = bias[i] + sum over r of w[i, r] * lines[offsets[r] + t].
 
-    `bands` is the kernel for full bands, the one for the rows left over, and the number of terms
-    that may go into one running sum. The caller's next product has its weights at `w + w_next`.
-    Lines are read up to the end of their last vector.
+    With `accumulate`, `y` itself takes the place of the bias. The caller's next product has its
+    weights `w_next` further on. Lines are read up to the end of their last vector.
     """
-    full, last, sum_block = bands
-    rows, terms, width = size
-    for row in range(0, rows, tile_rows()):
-        below = row + tile_rows()
-        for term in range(0, terms, sum_block):
-            onto_y, here = accumulate or term, row * w_step + term
-            following = below * w_step if below < rows else w_next
+    require(size.rows > 0 and size.terms >= 0 and size.columns > 0)
+    for row in range(0, size.rows, tile_rows()):
+        rows = lesser(tile_rows(), size.rows - row)
+        following = (row + rows) * w.step if row + rows < size.rows else w_next
+        for term in range(0, size.terms, bands.sum_block):
+            terms = lesser(bands.sum_block, size.terms - term)
+            onto_y, here = accumulate or term, row * w.step + term
             invoke(
-                full if below <= rows else last,
-                w + here,
+                bands.full if rows == tile_rows() else bands.last,
+                Spaced(w.data + here, w.step),
+                terms if term + terms < size.terms else following - here,
                 lines,
                 offsets + term,
-                y + row * y_step,
-                zero() if onto_y else bias + row * bias_step,
-                (w_step, y_step, 0 if onto_y else bias_step),
-                (lesser(sum_block, terms - term), width, onto_y),
-                sum_block if term + sum_block < terms else following - here,
+                Spaced(y.data + row * y.step, y.step),
+                no_bias() if onto_y else Spaced(bias.data + row * bias.step, bias.step),
+                Product(rows, terms, size.columns),
+                onto_y,
             )

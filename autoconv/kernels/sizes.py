@@ -55,7 +55,7 @@ def power_of_two(exponent: Int) -> Vec:
     return of_magnitude((biased > 0).choose(biased, 0) * 2**target.mantissa_bits)
 
 
-def _factors(exponent: Int) -> tuple[Vec, Vec]:
+def factors_of(exponent: Int) -> tuple[Vec, Vec]:
     """A power of two as a product, since one number cannot reach from the least to the largest."""
     half = exponent >> 1
     return power_of_two(half), power_of_two(exponent - half)
@@ -63,14 +63,14 @@ def _factors(exponent: Int) -> tuple[Vec, Vec]:
 
 @inline
 def scaled(number: Vec, exponent: Int) -> Vec:
-    first, second = _factors(exponent)
+    first, second = factors_of(exponent)
     return number * first * second
 
 
 @inline
 def scale_line(line: Pointer, count: Int, exponent: Int) -> None:
     """Multiply whole vectors by a power of two."""
-    first, second = (factor.spread() for factor in _factors(exponent))
+    first, second = (factor.spread() for factor in factors_of(exponent))
     for i in repeat(0, count, target.lanes):
         (line + i).store((line + i).load() * first * second)
 
@@ -144,7 +144,7 @@ def traits_of(number: Vec) -> Int:
 @inline
 def _sum_up(line: Pointer, count: Int, exponent: Int, facts: Pointer) -> Int:
     """Set the facts that take a pass over a line. Returns its least magnitude above zero."""
-    first, second = (factor.spread() for factor in _factors(exponent * -1))
+    first, second = (factor.spread() for factor in factors_of(exponent * -1))
     nought, endless = Vec.constant(0), Vec.constant(float("inf"))
     norm, squares, negative, fractional = (Variable(nought) for _ in range(4))
     least = Variable(endless)

@@ -6,6 +6,7 @@
 from ..problem import Problem
 from .copy import copy_matrix
 from .language import greater, kernel, lanes, lesser, real, step, whole
+from .lines import bias_from
 from .records import (
     ANY_FAINT,
     ANY_TRAITS,
@@ -32,7 +33,6 @@ from .records import (
     Array,
     Reals,
     SurveyOperands,
-    Triple,
 )
 from .sizes import (
     infinity,
@@ -46,6 +46,7 @@ from .sizes import (
     square_root,
     traits_of,
 )
+from .values import Axis, Span
 
 GLANCE = 32  # weights; random ones pass for non-negative once in 2**32 glances
 FEW_CHANNELS = 16  # among more, one that is silent by itself is usual, and does no harm
@@ -53,11 +54,11 @@ END_OCTAVES = 4  # by which the taps that an output reads may sum to less than a
 
 
 @kernel
-def shared_traits(w: Array, o: int, taps: Triple, traits: int) -> int:
-    """Those of `traits` that hold for `taps` (first, stop, most channels) of row `o`."""
-    for c in range(lesser(w.shape[1], taps[2])):
+def shared_traits(w: Array, o: int, taps: Span, channels: int, traits: int) -> int:
+    """Those of `traits` that hold for some taps of row `o`, in at most so many channels."""
+    for c in range(lesser(w.shape[1], channels)):
         pair = w.data + o * step(w, 0) + c * step(w, 1)
-        for k in range(taps[0], taps[1]):
+        for k in range(taps.first, taps.stop):
             traits &= traits_of(pair[k * step(w, 2)])
             if not traits:
                 return 0
@@ -75,7 +76,7 @@ def measure_row(p: Problem, w: Array, o: int, line: Reals, row: Reals) -> int:
         for k in range(0, p.taps, SURVEYED_AT_ONCE):
             channels, taps = lesser(at_once, p.c_in - c), lesser(SURVEYED_AT_ONCE, p.taps - k)
             source = w.data + o * step(w, 0) + c * step(w, 1) + k * step(w, 2)
-            copy_matrix(line, source, (channels, taps, step(w, 1)), (taps, 1, step(w, 2)))
+            copy_matrix(line, source, Axis(channels, taps, step(w, 1)), Axis(taps, 1, step(w, 2)))
             measure(line, channels * taps, facts)
             traits &= whole(facts[TRAITS])
             peak = greater(peak, magnitude(scaled(facts[PEAK], whole(facts[EXPONENT]))))
@@ -96,7 +97,7 @@ def unlike_end(p: Problem, w: Array, o: int, direction: int, traits: int, least:
         k = count if direction > 0 else p.taps - 1 - count
         total += abs(w.data[o * step(w, 0) + k * step(w, 2)])
         if traits:
-            traits = shared_traits(w, o, (k, k + 1, p.c_in), traits)
+            traits = shared_traits(w, o, Span(k, 1), p.c_in, traits)
         if not traits and not total < least:
             return count
     return p.taps
@@ -108,8 +109,8 @@ def unlike_stretch(p: Problem, w: Array, o: int, traits: int) -> int:
     part = greater(1, GLANCE // p.c_in)
     longest = run = 0
     for k in range(1, p.taps - 1, part):
-        taps = k, lesser(k + part, p.taps - 1), p.c_in
-        run = run + 1 if shared_traits(w, o, taps, traits) else 0
+        taps = Span(k, lesser(part, p.taps - 1 - k))
+        run = run + 1 if shared_traits(w, o, taps, p.c_in, traits) else 0
         longest = greater(longest, run)
     return longest * part + 2 * (part - 1)
 
@@ -118,8 +119,8 @@ def unlike_stretch(p: Problem, w: Array, o: int, traits: int) -> int:
 def survey_row(p: Problem, a: SurveyOperands, o: int, line: Reals) -> None:
     summary = a.survey.data
     row = summary + SUMMARY + p.groups * p.c_in + o * ROW
-    of_bias = traits_of(a.bias.data[o * step(a.bias, 0)])
-    traits = shared_traits(a.w, o, (0, lesser(p.taps, GLANCE), GLANCE), of_bias)
+    of_bias = traits_of(bias_from(a, o).data[0])
+    traits = shared_traits(a.w, o, Span(0, lesser(p.taps, GLANCE)), GLANCE, of_bias)
     # A lone channel's weights are one of two signals, and may hold a spike as the other may.
     lone = p.open_ends and p.c_in == 1
     if traits or lone:

@@ -1,13 +1,9 @@
-"""Blocks of tiles, and their guard: what the two tile pipelines share.
-
-A block is some items by some tiles by some dilation residues of one group. Triples of `firsts` and
-of `counts` are in that order.
-"""
+"""Blocks of tiles, and their guard: what the two tile pipelines share."""
 
 from ..problem import Problem
 from .exactness import find_covered
-from .guard import first_at_risk, mark, quiet_below
-from .language import as_ints, ceil_div, kernel, lesser
+from .guard import first_at_risk, mark_part, quiet_below
+from .language import Record, Value, as_ints, ceil_div, inline, kernel, lesser
 from .records import (
     ANY_TRAITS,
     COVERS,
@@ -15,55 +11,76 @@ from .records import (
     NORM_TAKEN,
     PEAK_TAKEN,
     TAKEN,
-    Ints,
     Operands,
     Reals,
     Tiling,
-    Triple,
+    Word,
 )
 from .sizes import infinity, magnitude, peak_of
+from .values import Outputs, Spaced
+from .vectors import Int
+
+
+class Block(Value):
+    """Some items by some tiles by some dilation residues of one group.
+
+    Each item and residue is a line of tiles.
+    """
+
+    group: Word
+    item: Word
+    items: Word
+    tiles: Word
+    residues: Word
+    first: Word  # output
+
+    @property
+    def all_tiles(self) -> Word:
+        return self.items * self.tiles * self.residues
 
 
 @kernel
-def locate(p: Problem, t: Tiling, block: int, place: Ints) -> int:
-    """Set `place` to a block's firsts and then its counts, and return its group."""
+def locate(p: Problem, t: Tiling, index: int) -> Block:
+    """Past the last block, the group is one that the problem does not have."""
     all_residues = lesser(t.split.residues, p.outputs)
     all_tiles = ceil_div(ceil_div(p.outputs, t.split.residues), t.hop)
-    block, residue = divmod(block, ceil_div(all_residues, t.residues))
-    block, tile = divmod(block, ceil_div(all_tiles, t.tiles))
-    group, item = divmod(block, ceil_div(p.batch, t.items))
-    place[0], place[1], place[2] = item * t.items, tile * t.tiles, residue * t.residues
-    place[3], place[4] = lesser(t.items, p.batch - place[0]), lesser(t.tiles, all_tiles - place[1])
-    place[5] = lesser(t.residues, all_residues - place[2])
-    return group
+    index, residue = divmod(index, ceil_div(all_residues, t.residues))
+    index, tile = divmod(index, ceil_div(all_tiles, t.tiles))
+    group, item = divmod(index, ceil_div(p.batch, t.items))
+    item, tile, residue = item * t.items, tile * t.tiles, residue * t.residues
+    return Block(
+        group=group,
+        item=item,
+        items=lesser(t.items, p.batch - item),
+        tiles=lesser(t.tiles, all_tiles - tile),
+        residues=lesser(t.residues, all_residues - residue),
+        first=tile * t.hop * t.split.residues + residue,
+    )
+
+
+@inline
+def line_of(p: Record, t: Record, block: Block, item: Int, residue: Int) -> Outputs:
+    """The outputs of one line, whose item and residue are counted within the block."""
+    first = block.first + residue
+    count = lesser(block.tiles * t.hop, ceil_div(p.outputs - first, t.split.residues))
+    return Outputs(block.item + item, block.group, first, count)
 
 
 @kernel
-def line_outputs(p: Problem, t: Tiling, first: int, tiles: int) -> int:
-    """How many outputs a line of tiles has, from output `first`."""
-    return lesser(tiles * t.hop, ceil_div(p.outputs - first, t.split.residues))
-
-
-@kernel
-def screen(
-    p: Problem, t: Tiling, a: Operands, lines: Reals, group: int, firsts: Triple, counts: Triple
-) -> int:
+def screen(p: Problem, t: Tiling, a: Operands, lines: Reals, block: Block) -> int:
     """Mark the tiles that have an output at risk, and keep each line's traits and peak."""
     split, hop, marked = t.split, t.hop, 0
-    halo = t.pieces * t.piece_taps - 1
-    for n in range(counts[0]):
-        for r in range(counts[2]):
+    for n in range(block.items):
+        for r in range(block.residues):
             at = (n * t.residues + r) * t.line_step
-            line = lines + t.peaks_at + at
-            first = firsts[1] * hop * split.residues + firsts[2] + r
-            outputs = line_outputs(p, t, first, counts[1])
-            peak = peak_of(line, counts[1] * hop + halo)
+            line, own_outputs = lines + t.peaks_at + at, line_of(p, t, block, n, r)
+            peak, outputs = peak_of(line, block.tiles * hop + t.halo), own_outputs.count
             taken = as_ints(lines + t.taken_at) + (n * t.residues + r) * TAKEN
             taken[COVERS], taken[PEAK_TAKEN] = 0, peak
             if magnitude(a.survey.data[ANY_TRAITS]):
-                noted, place = lines + t.covered_at + at, (firsts[0] + n, group, first)
+                noted = Spaced(lines + t.covered_at + at, t.plane)
                 taken[NORM_TAKEN] = taken[ENERGY_TAKEN] = infinity()  # of no use to short tiles
-                marked |= find_covered(p, split, a, noted, t.plane, place, outputs, taken)
+                marked |= find_covered(p, split, a, noted, own_outputs, taken)
 
             # Most lines pass as a whole, against the peak of all their tiles.
             threshold = quiet_below(peak, split.safe_octaves)
@@ -73,14 +90,13 @@ def screen(
             while risk < outputs:
                 start = risk - risk % hop
                 stop = lesser(start + hop, outputs)
-                own = peak_of(line + start, hop + halo)
+                own = peak_of(line + start, hop + t.halo)
                 quiet = quiet_below(own, split.safe_octaves)
                 if (
                     own >= infinity()
                     or first_at_risk(line, risk, stop, split.common_taps, quiet) < stop
                 ):
-                    ends = first + risk * split.residues, first + (stop - 1) * split.residues
-                    marked = mark(p, a, firsts[0] + n, group, ends[0], ends[1])
+                    marked = mark_part(p, split, a, own_outputs, risk, stop)
                 risk = stop
                 if peak < infinity():
                     risk = first_at_risk(line, stop, outputs, split.common_taps, threshold)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .bilinear import ALGORITHMS
-from .language import inline
-from .records import Ints, Reals, Triple
+from .language import inline, require
+from .records import Ints
+from .values import Lines, Spaced
 from .vectors import Int, Pointer, Variable, Vec, load_columns, repeat, store_columns, target, when
 
 
@@ -18,23 +19,22 @@ def forward(family: str, size: int) -> Callable[..., Any]:
     algorithm = ALGORITHMS[family](size)
 
     @inline
-    def transform(
-        lines: Pointer, steps: list[Int], starts: Pointer, width: Int, u: Pointer
-    ) -> None:
-        (count, line_step, _), quad = steps, target.quad
-        for line in repeat(0, count):
+    def transform(lines: Lines, starts: Pointer, width: Int, u: Spaced) -> None:
+        quad = target.quad
+        for line in repeat(0, lines.count):
             for lane in repeat(0, width, target.lanes):
-                tiles = _tiles(lines + line * line_step, starts + lane)
+                tiles = _tiles(lines.data + line * lines.step, starts + lane)
                 quads = [load_columns([tile + j for tile in tiles]) for j in range(0, size, quad)]
                 samples = [column for columns in quads for column in columns]
-                place = u + (line * width + lane)
+                place = u.data + (line * width + lane)
                 for value in algorithm.forward(samples[:size]):
                     place.store(value)
-                    place = place + steps[2]
+                    place = place + u.step
 
-    def kernel(lines: Reals, steps: Triple, starts: Ints, width: int, u: Reals) -> None:
-        """`steps` is the number of lines, their step, and the step between products in `u`."""
-        transform(lines, steps, starts, width, u)
+    def kernel(lines: Lines, starts: Ints, width: int, u: Spaced) -> None:
+        """The rows of `u` are the products."""
+        require(starts[width - 1] + size <= lines.length)
+        transform(lines, starts, width, u)
 
     return kernel
 
@@ -45,29 +45,22 @@ def inverse(family: str, size: int) -> Callable[..., Any]:
 
     @inline
     def transform(
-        lines: Pointer,
-        steps: list[Int],
-        starts: Pointer,
-        width: Int,
-        z: Pointer,
-        hop: Int,
-        bias: Pointer,
-        bias_step: Int,
+        lines: Lines, starts: Pointer, width: Int, z: Spaced, hop: Int, bias: Spaced
     ) -> Int:
-        (count, line_step, product_step), quad = steps, target.quad
+        quad = target.quad
         nought, one = Vec.constant(0), Vec.constant(1)
         poison = Variable(nought)  # stays zero until multiplied by Inf or NaN
 
         def is_last(output: int) -> Vec:
             return hop.equals(output + 1).choose(one, nought)
 
-        for row in repeat(0, count):
-            offset = (bias + row * bias_step).broadcast()
+        for row in repeat(0, lines.count):
+            offset = (bias.data + row * bias.step).broadcast()
             for lane in repeat(0, width, target.lanes):
-                source = z + (row * width + lane)
-                products = [(source + product_step * i).load() for i in range(algorithm.products)]
+                source = z.data + (row * width + lane)
+                products = [(source + z.step * i).load() for i in range(algorithm.products)]
                 outputs = algorithm.inverse(products, is_last)
-                tiles = _tiles(lines + row * line_step, starts + lane)
+                tiles = _tiles(lines.data + row * lines.step, starts + lane)
                 # Backwards, so that what a tile writes past its hop is overwritten by the next.
                 for j in reversed(range(0, len(outputs), quad)):
                     with when(hop > j):
@@ -77,16 +70,8 @@ def inverse(family: str, size: int) -> Callable[..., Any]:
                         store_columns([tile + j for tile in tiles], columns)
         return poison.get().fold(Vec.__add__).magnitude()
 
-    def kernel(
-        lines: Reals,
-        steps: Triple,
-        starts: Ints,
-        width: int,
-        z: Reals,
-        hop: int,
-        bias: Reals,
-        bias_step: int,
-    ) -> int:
-        return transform(lines, steps, starts, width, z, hop, bias, bias_step)
+    def kernel(lines: Lines, starts: Ints, width: int, z: Spaced, hop: int, bias: Spaced) -> int:
+        require(0 < hop < size and starts[width - 1] + size <= lines.length)
+        return transform(lines, starts, width, z, hop, bias)
 
     return kernel

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import linecache
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from llvmlite import ir
@@ -22,7 +24,13 @@ class Target:
 
     isa: Isa = ISAS["sse2"]
     itemsize: int = 4
+    checked: bool = False  # whether `require` emits its test
     builder: Any = None
+    place: Any = None  # of the kernel's statement at hand, as numba records it
+
+    def line(self) -> str:
+        path, number = self.place.filename, self.place.line
+        return f"{Path(path).name}:{number}: {linecache.getline(path, number).strip()}"
 
     @property
     def lanes(self) -> int:
@@ -61,9 +69,7 @@ def call(name: str, returns: Any, *arguments: Any) -> Any:
 
 
 def raw(value: Any) -> Any:
-    """The LLVM value of a traced value, of a Python integer, or of a list of them."""
-    if isinstance(value, list):
-        return cgutils.pack_array(target.builder, [raw(item) for item in value])
+    """The LLVM value of a traced value, or of a Python integer."""
     return I64(value) if isinstance(value, int) else value.value
 
 

@@ -1,6 +1,6 @@
 """The sums of a scatter: each sample's products are added to the outputs that they land on.
 
-Arrays have the axes that `kernels/overlap_add.py` describes.
+Arrays have the axes of `records.OverlapAddOperands`.
 """
 
 from collections.abc import Callable
@@ -72,6 +72,6 @@ def adder(p: Problem, sums: np.dtype, accumulate: bool, threads: int) -> Adder:
         return partial(_add_in_numpy, p, accumulate)
     work, signals, rows = cycles(p, sums), p.batch * p.groups, _rows_together(p)
     together = ceil_div(signals, tasks_wanted(work, threads)) if rows == p.c_out else 1
-    job = OverlapAddJob(together, rows, int(accumulate))
+    job = OverlapAddJob(signals=together, rows=rows, accumulate=int(accumulate))
     tasks = ceil_div(signals, together) * ceil_div(p.c_out, rows)
     return launcher("overlap_add.task", p._replace(dtype=sums), job, tasks, work, threads)

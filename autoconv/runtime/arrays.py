@@ -49,7 +49,7 @@ def _copy_launcher(
     # Longer slices read longer runs, as long as each thread still gets several.
     wanted = min(8, count // (4 * threads * SLICE))
     length = SLICE * max(wanted, ceil_div(WORTH_A_KERNEL * count, size * SLICE))
-    job, tasks = CopyJob(axis, length), ceil_div(count, length)
+    job, tasks = CopyJob(axis=axis, length=length), ceil_div(count, length)
     return _launcher("copy.task", dtype, job, tasks, 1.5 * size, threads)
 
 
@@ -74,7 +74,7 @@ def _converter(
     shape: tuple[int, ...], source: np.dtype, to: np.dtype, threads: int
 ) -> Callable[..., int]:
     width = min(shape[2], CONVERTED_AT_ONCE)
-    job = ConvertJob(CONVERTED_AT_ONCE // width, width)
+    job = ConvertJob(rows=CONVERTED_AT_ONCE // width, width=width)
     tasks = ceil_div(shape[0] * shape[1], job.rows) * ceil_div(shape[2], width)
     working = FLOAT64 if FLOAT64 in (source, to) else FLOAT32
     cycles = 0.4 * math.prod(shape)

@@ -24,7 +24,7 @@ def sources() -> list[Path]:
 
 @cache
 def _source_digest() -> bytes:
-    compiled_in = machine.isa(), machine.profile()._replace(level_2=0)
+    compiled_in = machine.isa(), machine.profile()._replace(level_2=0), machine.is_checked()
     setting = compiled_in, llvmlite.__version__, sys.platform, object.__basicsize__
     return hashlib.sha256(
         b"".join([repr(setting).encode(), *map(Path.read_bytes, sources())])

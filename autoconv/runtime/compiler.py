@@ -27,7 +27,7 @@ from numba.core.registry import cpu_target
 from ..kernels.language import hints
 from ..kernels.records import SYMBOL_PREFIX
 from ..kernels.vectors import I32, I64, target
-from ..machine import Isa, runnable_isas
+from ..machine import Isa, is_checked, runnable_isas
 
 # Anything else that a kernel leaves undefined would be numba's, and absent when it is loaded.
 EXTERNAL = (SYMBOL_PREFIX, "Py", "memmove", "sched_yield", "sin", "cos", "pow")
@@ -53,6 +53,12 @@ class _Pipeline(compiler.CompilerBase):
         return [manager]
 
 
+class _Lowering(lowering.Lower):
+    def lower_inst(self, statement: Any) -> None:
+        target.place = statement.loc
+        super().lower_inst(statement)
+
+
 def _lower(function: Callable[..., Any], symbol: str) -> Any:
     """An LLVM module that exports `function` as `symbol`, with C's calling convention."""
     parameters, result = hints(function)
@@ -72,10 +78,13 @@ def _lower(function: Callable[..., Any], symbol: str) -> Any:
         )
         library = context.codegen().create_library(symbol)
         with context.push_code_library(library):
-            lower = lowering.Lower(context, library, description, state.func_ir, state.metadata)
+            lower = _Lowering(context, library, description, state.func_ir, state.metadata)
             lower.lower_normal_function(description)
 
-    kind = ir.FunctionType(I64, [context.get_value_type(parameter) for parameter in parameters])
+    returned = I64 if result is types.none else context.get_value_type(result)
+    kind = ir.FunctionType(
+        returned, [context.get_value_type(parameter) for parameter in parameters]
+    )
     wrapper = ir.Function(lower.module, kind, symbol)
     builder = ir.IRBuilder(wrapper.append_basic_block())
     _, value = context.call_conv.call_function(
@@ -111,7 +120,7 @@ def optimised_module(
     module_name, function_name = name.split(".")
     source = importlib.import_module(f"..kernels.{module_name}", __package__)
     with compiler_lock.global_compiler_lock:
-        target.isa, target.itemsize = isa, itemsize
+        target.isa, target.itemsize, target.checked = isa, itemsize, is_checked()
         function = getattr(source, function_name)
         lowered = _lower(function(*variant) if variant else function, symbol)
     machine = _target_machine(isa)

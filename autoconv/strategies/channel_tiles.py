@@ -126,8 +126,12 @@ class ChannelTilesPlan(GuardedPlan):
         p, products = self.problem, self.tiles.products
         phases, pieces, piece_taps, _, terms = self.cut
         job = ColumnWeightsJob(
-            *(self.width, 0, products, phases, pieces, piece_taps),
-            *bands(products, p.dtype.itemsize),
+            width=self.width,
+            products=products,
+            phases=phases,
+            pieces=pieces,
+            piece_taps=piece_taps,
+            bands=bands(products, p.dtype.itemsize, piece_taps),
             offsets=np.arange(piece_taps) * phases * self.width,
         )
         cycles = self.work.packing + self.work.packing_memory

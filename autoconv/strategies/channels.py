@@ -83,8 +83,17 @@ def _depthwise_plan(p: Problem, threads: int, cycles: float) -> Plan:
     lanes = machine.isa().lanes(p.dtype.itemsize)
     groups = min(groups, evenly(p.groups, ceil_div(p.groups, lacking), lanes))
     row, scratch = odd_lines(groups, p.dtype.itemsize), Scratch()
-    _, weights_at, results_at = (scratch.take(n * row) for n in (width + taps, p.taps + 1, width))
-    job = DepthwiseJob(phases, residues, step, groups, width, row, weights_at, results_at)
+    scratch.take((width + taps) * row)
+    job = DepthwiseJob(
+        phases=phases,
+        residues=residues,
+        step=step,
+        groups=groups,
+        width=width,
+        row_step=row,
+        weights_at=scratch.take((p.taps + 1) * row),
+        results_at=scratch.take(width * row),
+    )
     tasks = blocks * ceil_div(p.groups, groups)
     launch = launcher("depthwise.task", p, job, tasks, cycles, threads, scratch.size)
     return PlainPlan(p.dtype, launch)
@@ -114,8 +123,15 @@ class ChannelSumsPlan(PlainPlan):
 
         height, scratch = round_up(items * width, columns.height), Scratch()
         scratch.take(height * window_step + p.terms)
-        staged_at = scratch.take(height * columns.width)
-        job = ChannelSumsJob(columns, items, width, rows, window_step, int(overlaps), staged_at)
+        job = ChannelSumsJob(
+            columns=columns,
+            items=items,
+            width=width,
+            rows=rows,
+            window_step=window_step,
+            overlaps=int(overlaps),
+            staged_at=scratch.take(height * columns.width),
+        )
         tasks = blocks * ceil_div(p.c_out, rows)
         self.launch = launcher(
             "channel_sums.task", p, job, tasks, work.cycles, threads, scratch.size
@@ -125,10 +141,7 @@ class ChannelSumsPlan(PlainPlan):
 
     @cached_property
     def _packer(self) -> Callable[..., np.ndarray]:
-        cycles, job = (
-            self.work.packing + self.work.packing_memory,
-            ColumnWeightsJob(self.width, 0, 0),
-        )
+        cycles, job = self.work.packing + self.work.packing_memory, ColumnWeightsJob(self.width)
         return weight_packer(self.problem, job, self.problem.terms, cycles, self.threads)
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None) -> Any:

@@ -40,7 +40,9 @@ def columns_job(p: Problem, sum_block: int) -> Columns:
     stack = linker.address(
         "register_tile.stack", itemsize, height, width // machine.isa().lanes(itemsize)
     )
-    return Columns(width, height, stack, sum_block, np.zeros(width, p.dtype))
+    return Columns(
+        width=width, height=height, stack=stack, sum_block=sum_block, zeros=np.zeros(width, p.dtype)
+    )
 
 
 def column_bias(p: Problem, bias: np.ndarray | None) -> np.ndarray:

@@ -122,16 +122,13 @@ def _launcher(p: Problem, threads: int, only_marked: bool, finite: bool) -> Laun
 
     scratch = Scratch()
     scratch.take(groups * channels * per_channel)
-    band, last_band = bands(p.c_out, itemsize)
     reads_in_place = _may_skip_packing(p) and taps == p.taps
     job = DirectJob(
         items=items,
         groups=groups,
         width=width,
         rows=rows,
-        band=band,
-        last_band=last_band,
-        sum_block=sum_block(p.terms),
+        bands=bands(p.c_out, itemsize, sum_block(p.terms)),
         channels=channels,
         taps=taps,
         phases=phases,
@@ -139,7 +136,7 @@ def _launcher(p: Problem, threads: int, only_marked: bool, finite: bool) -> Laun
         offsets=_offsets(channels, taps, phases, line_step, shift),
         unpacked_at=scratch.take_words(channels * taps) if reads_in_place else 0,
         staged_at=scratch.take(groups * staged),
-        staged_step=staged_step,
+        staged_step=staged_step if staged else 0,
         only_marked=int(only_marked),
         skips_zeros=int(finite),
     )

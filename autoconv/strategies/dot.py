@@ -93,7 +93,14 @@ class Dot(Strategy):
 
         scratch = Scratch()
         scratch.take(items * width * column_step)
-        sums_at = scratch.take(2 * rows * items * width)
-        job = DotJob(items, width, rows, channels, taps, column_step, sums_at)
+        job = DotJob(
+            items=items,
+            width=width,
+            rows=rows,
+            channels=channels,
+            taps=taps,
+            column_step=column_step,
+            sums_at=scratch.take(2 * rows * items * width),
+        )
         launch = launcher("dot.task", p, job, tasks * row_tasks, cycles, threads, scratch.size)
         return (RowsPlan if channels == 1 else PlainPlan)(p.dtype, launch)

@@ -24,6 +24,11 @@ class Loops(Strategy):
         cycles = work_of(self, p).cycles
         wanted, all_rows = tasks_wanted(cycles, threads), p.batch * p.groups * p.c_out
         rows, width = ceil_div(all_rows, wanted), ceil_div(p.outputs, ceil_div(wanted, all_rows))
-        job = LoopsJob(sum_block(p.terms), rows, width, ceil_div(p.outputs, width))
+        job = LoopsJob(
+            sum_block=sum_block(p.terms),
+            rows=rows,
+            width=width,
+            time_blocks=ceil_div(p.outputs, width),
+        )
         tasks = ceil_div(all_rows, rows) * job.time_blocks
         return PlainPlan(p.dtype, launcher("loops.task", p, job, tasks, cycles, threads))

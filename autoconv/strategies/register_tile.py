@@ -5,17 +5,17 @@ from functools import lru_cache
 import numpy as np
 
 from .. import machine
-from ..kernels.records import CELL
+from ..kernels.records import CELL, Bands
 from ..runtime import linker
 
 
 @lru_cache(1024)
-def bands(rows: int, itemsize: int) -> tuple[int, int]:
+def bands(rows: int, itemsize: int, sum_block: int) -> Bands:
     """Kernels for the full bands among `rows` channels, and for the rows left over."""
     full = machine.isa().tile_rows
     heights = min(rows, full), rows % full or full
     first, last = (linker.address("register_tile.band", itemsize, height) for height in heights)
-    return first, last
+    return Bands(full=first, last=last, sum_block=sum_block)
 
 
 def tile_cycles(rows: int, vectors: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import machine
 from ..kernels.bilinear import ALGORITHMS
-from ..kernels.records import TAKEN, Across, TiledJob, TileWeightsJob, Tiling, Triple
+from ..kernels.records import TAKEN, Across, TiledJob, TileWeightsJob, Tiling
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
@@ -32,6 +32,12 @@ class Cut(NamedTuple):
     taps: int  # of a piece
     hop: int  # outputs of a tile
     terms: int  # of each product
+
+
+class BlockSize(NamedTuple):
+    items: int
+    tiles: int
+    residues: int
 
 
 @cache
@@ -138,7 +144,7 @@ def _fullest(unit: int, units: int, width: int, tile: int) -> int:
 
 def block_of_tiles(
     p: Problem, cut: Cut, width: int, tile: int, unit: int = 1
-) -> tuple[Triple, int]:
+) -> tuple[BlockSize, int]:
     """The items, tiles and residues of a block of about `width` tiles, and the number of blocks.
 
     The register tile takes `tile` of them at a time. Residues come in whole `unit`s.
@@ -154,10 +160,10 @@ def block_of_tiles(
         items = _fullest(residues * tiles, p.batch, width, tile)
     residues -= residues % unit
     blocks = ceil_div(p.batch, items) * ceil_div(all_tiles, tiles)
-    return (items, tiles, residues), blocks * p.groups * ceil_div(all_residues, residues)
+    return BlockSize(items, tiles, residues), blocks * p.groups * ceil_div(all_residues, residues)
 
 
-def tiling_of(strategy: Tiles, p: Problem, block: Triple, rows: int, scratch: Scratch) -> Tiling:
+def tiling_of(strategy: Tiles, p: Problem, block: BlockSize, rows: int, scratch: Scratch) -> Tiling:
     cut, (items, tiles, residues) = strategy.cut(p), block
     line_step, safe = strategy.line_step(cut, tiles), strategy.safe_octaves
     plane = odd_lines(items * residues * line_step, p.dtype.itemsize)
@@ -177,14 +183,17 @@ def tiling_of(strategy: Tiles, p: Problem, block: Triple, rows: int, scratch: Sc
         peaks_at=scratch.take(plane),
         covered_at=scratch.take(2 * plane),
         taken_at=scratch.take_words(TAKEN * items * residues),
-        place_at=scratch.take_words(2 * len(block)),
     )
 
 
 def _across(strategy: Tiles, itemsize: int) -> Across:
-    transform = linker.address("across.transform_across", itemsize)
-    store = linker.address("across.store_across", itemsize)
-    return Across(transform, store, *strategy.kernels("channel_transforms", itemsize))
+    forward, inverse = strategy.kernels("channel_transforms", itemsize)
+    return Across(
+        transform=linker.address("across.transform_across", itemsize),
+        finish=linker.address("across.finish_across", itemsize),
+        forward=forward,
+        inverse=inverse,
+    )
 
 
 class TiledPlan(GuardedPlan):
@@ -219,12 +228,13 @@ class TiledPlan(GuardedPlan):
         u_step, z_step = odd_lines(terms * width, itemsize), odd_lines(rows * width, itemsize)
         scratch = Scratch()
         scratch.take(max(channels * phases, rows_staged) * plane)
+        forward, inverse = strategy.kernels("time_transforms", itemsize)
         job = TiledJob(
-            tiling_of(strategy, p, block, rows, scratch),
-            *strategy.kernels("time_transforms", itemsize),
-            _across(strategy, itemsize) if _runs_across(p) else Across(),
-            *bands(p.c_out, itemsize),
-            sum_block=sum_block(terms, SUM_BLOCK),
+            tiling=tiling_of(strategy, p, block, rows, scratch),
+            forward=forward,
+            inverse=inverse,
+            across=_across(strategy, itemsize) if _runs_across(p) else Across(),
+            bands=bands(p.c_out, itemsize, sum_block(terms, SUM_BLOCK)),
             channels=channels,
             rows_staged=rows_staged,
             width=width,
@@ -248,8 +258,16 @@ class TiledPlan(GuardedPlan):
             channels, 2 * machine.profile().staged_lines // (piece_taps * terms * itemsize)
         )
         line_step = odd_lines(rows * terms, itemsize)
-        sizes = products, phases, pieces, piece_taps, rows, line_step
-        job = TileWeightsJob(*bands(products, itemsize), *sizes, np.arange(piece_taps) * line_step)
+        job = TileWeightsJob(
+            bands=bands(products, itemsize, piece_taps),
+            products=products,
+            phases=phases,
+            pieces=pieces,
+            piece_taps=piece_taps,
+            rows=rows,
+            line_step=line_step,
+            offsets=np.arange(piece_taps) * line_step,
+        )
         tasks, cycles = ceil_div(channels, rows), self.work.packing + self.work.packing_memory
         scratch = piece_taps * line_step
         return (
