@@ -5,11 +5,11 @@ Those runs are the rows of a matrix product as they lie. Any other signal is fir
 """
 
 from ..problem import Problem
-from .columns import SomeColumns, can_write_in_place, write_columns
+from .columns import SomeColumns, are_side_by_side, write_columns
 from .language import ceil_div, kernel, lesser, require, step
-from .lines import is_unpadded, read, result_at, sample_at
+from .lines import all_land, is_unpadded, read, result_at, sample_at
 from .records import ChannelSumsJob, Operands, Reals
-from .register_tile import multiply_down
+from .register_tile import filled_height, multiply_down
 from .values import ONE_ROW, Channels, Product, Rows, Run, Spaced, Span
 
 
@@ -48,7 +48,7 @@ def task(
         return
     item, start = item * job.items, start * job.width
     items, width = lesser(job.items, p.batch - item), lesser(job.width, p.outputs - start)
-    height = ceil_div(items * width, columns.height) * columns.height
+    height = filled_height(columns, items * width)
 
     windows = Spaced(panel, job.window_step)
     if items == 1 and can_read_in_place(p, a, Span(start, height)):
@@ -58,8 +58,8 @@ def task(
         for n in range(items):
             to = panel + n * width * job.window_step
             stage(p, job, a, item + n, group, Span(start, width), to)
-    in_place = items == 1 and height == width
-    in_place = in_place and can_write_in_place(p, a.y, start, start + width - 1)
+    in_place = items == 1 and height == width and are_side_by_side(p, a.y)
+    in_place = in_place and all_land(p, a.y, start, start + width - 1)
 
     for column in range(first_column, lesser(first_column + job.rows, p.c_out), columns.width):
         some = SomeColumns(group, column, lesser(columns.width, p.c_out - column))

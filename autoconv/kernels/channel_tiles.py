@@ -1,26 +1,27 @@
 """The fused pipeline of `time_tiles.py` with vectors along channels.
 
 A position holds the samples of every stride phase and channel side by side. A channels-last array
-is read and written where it lies; any other, and a block that meets padding, goes through scratch
+is read and written where it lies; any other, and the tiles that meet padding, go through scratch
 memory. `u` holds the transformed input as (product, tile, term), where a term is (piece, phase,
-channel); `z` holds the sums for one block of columns as (product, tile, column).
+channel); `z` holds the sums for one block of columns as (tile, product, column).
 """
 
 from ..problem import Problem
 from .channel_transforms import Products, TileLine
-from .columns import SomeColumns, can_write_in_place, write_columns
+from .columns import SomeColumns, are_side_by_side, write_columns
 from .copy import copy_matrix, covering
 from .guard import mark_part
-from .language import Value, ceil_div, inline, invoke, kernel, lanes, lesser, require, step
-from .lines import is_unpadded, read, result_at, sample_at, signal_of
+from .language import Value, ceil_div, greater, inline, invoke, kernel, lanes, lesser, require, step
+from .lines import landing, read, result_at, sample_at, signal_of
 from .records import ANY_FAINT, SUMMARY, Array, ChannelTilesJob, ChannelTilesOperands, Reals, Word
-from .register_tile import CACHE_LINE, multiply_down
+from .register_tile import CACHE_LINE, filled_height, multiply_down
 from .sizes import magnitude
 from .tiling import Block, line_of, locate, screen
 from .values import ONE_ROW, Axis, Channels, Lines, Product, Rows, Run, Spaced, Span
 from .vectors import Int, Pointer, Variable, Vec, either, fold_each, repeat, target
 
 POSITIONS_AT_ONCE = 4
+BEFORE, INNER, AFTER = range(3)  # the parts of a block
 
 
 @inline
@@ -70,35 +71,29 @@ def fetch_share(array: Array, region: Region, turn: int, turns: int) -> None:
     place = signal_of(array, region.item, region.channels.first)
     place += (positions.first + start * positions.hop) * step(array, 2)
     apart = positions.hop * step(array, 2)
-    if step(array, 1) == 1 and step(array, 2) == count and samples == positions.hop:
-        fetch(Lines(place, 1, 0, (stop - start) * apart))
-    elif step(array, 1) == 1 and step(array, 2) == count:
+    if step(array, 1) == 1 and step(array, 2) == count:
         fetch(Lines(place, stop - start, apart, samples * count))
     elif step(array, 2) == 1 and samples >= lanes():
         for i in range(stop - start):
             fetch(Lines(place + i * apart, count, step(array, 1), samples))
 
 
-@kernel
-def transform_line(
-    p: Problem,
-    job: ChannelTilesJob,
-    a: ChannelTilesOperands,
-    scratch: Reals,
-    x: Spaced,
-    line: int,
-    tiles: Span,
-) -> None:
-    """Note the peaks of one of the guard's lines, and transform it into some tiles of `u`."""
-    t, channels = job.tiling, job.tiling.split.phases * p.c_in
-    positions = Lines(x.data, tiles.count * t.hop + t.halo, x.step, channels)
-    peaks, faint = scratch + t.peaks_at + line * t.line_step, a.survey.data[ANY_FAINT]
-    find_peaks(peaks, positions, scratch + job.shares_at, magnitude(faint))
-    for piece in range(t.pieces):
-        samples = Spaced(x.data + piece * t.piece_taps * x.step, x.step)
-        u = scratch + job.u_at + tiles.first * job.term_step + piece * channels
-        own = TileLine(samples, tiles.count, t.hop, channels)
-        invoke(job.forward, own, Products(u, job.term_step, job.u_step))
+@inline
+def tiles_between(block: Block, apart: Int, room_before: Int, room_after: Int) -> Span:
+    """The tiles that stay inside an array, if the first one has so much room on either side."""
+    first = lesser(greater(ceil_div(room_before * -1, apart), Int.constant(0)), block.tiles)
+    stop = lesser(ceil_div(room_after + 1, apart), block.tiles)
+    return Span(first, greater(stop, first) - first)
+
+
+@inline
+def part_of(block: Block, inner: Span, part: Int) -> Span:
+    """The tiles before the inner ones, those themselves, or the rest."""
+    first = part.equals(BEFORE).choose(0, part.equals(INNER).choose(inner.first, inner.stop))
+    stop = part.equals(BEFORE).choose(
+        inner.first, part.equals(INNER).choose(inner.stop, block.tiles)
+    )
+    return Span(first, stop - first)
 
 
 @kernel
@@ -111,17 +106,21 @@ def lies_in_place(p: Problem, job: ChannelTilesJob, a: ChannelTilesOperands) -> 
 
 
 @kernel
-def transform_input(
-    p: Problem, job: ChannelTilesJob, a: ChannelTilesOperands, scratch: Reals, block: Block
+def transform_tiles(
+    p: Problem,
+    job: ChannelTilesJob,
+    a: ChannelTilesOperands,
+    scratch: Reals,
+    block: Block,
+    tiles: Span,
+    in_place: int,
 ) -> None:
-    t, split, tiles, residues = job.tiling, job.tiling.split, block.tiles, block.residues
-    length, origin = tiles * t.hop + t.halo, block.first * p.stride
-    last = (residues - 1) * p.stride + (length - 1) * split.step + (split.phases - 1) * p.dilation
-    in_place = lies_in_place(p, job, a) and is_unpadded(p, origin, origin + last)
-    channels = Channels(p.c_in, 1, block.group * p.c_in)
-    shares = a.survey.data + SUMMARY + channels.first
-    copy_matrix(scratch + job.shares_at, shares, Axis(split.phases, p.c_in, 0), Axis(p.c_in, 1, 1))
-
+    """Note the peaks of some tiles of every line, and transform them into `u`."""
+    t, split, residues = job.tiling, job.tiling.split, block.residues
+    length = tiles.count * t.hop + t.halo
+    origin = block.first * p.stride + tiles.first * t.hop * split.step
+    channels, width = Channels(p.c_in, 1, block.group * p.c_in), split.phases * p.c_in
+    faint = magnitude(a.survey.data[ANY_FAINT])
     # All residues together are one stretch of the signal, which is turned far sooner whole.
     is_stretch = p.stride == 1 and residues == split.residues
 
@@ -142,10 +141,80 @@ def transform_input(
             for r in range(reads):
                 samples = Run(length, origin + r * p.stride, split.step, position_step)
                 read(p, a.x, item, x + r * residue_step, channels, rows, samples)
+
         for r in range(residues):
-            line = Spaced(x + r * residue_step, position_step)
-            own_tiles = Span((n * residues + r) * tiles, tiles)
-            transform_line(p, job, a, scratch, line, n * t.residues + r, own_tiles)
+            positions = Lines(x + r * residue_step, length, position_step, width)
+            peaks = scratch + t.peaks_at + (n * t.residues + r) * t.line_step + tiles.first * t.hop
+            find_peaks(peaks, positions, scratch + job.shares_at, faint)
+            u = (
+                scratch
+                + job.u_at
+                + ((n * residues + r) * block.tiles + tiles.first) * job.term_step
+            )
+            for piece in range(t.pieces):
+                first = positions.data + piece * t.piece_taps * position_step
+                line = TileLine(Spaced(first, position_step), tiles.count, t.hop, width)
+                invoke(job.forward, line, Products(u + piece * width, job.term_step, job.u_step))
+
+
+@kernel
+def transform_input(
+    p: Problem, job: ChannelTilesJob, a: ChannelTilesOperands, scratch: Reals, block: Block
+) -> None:
+    t, split = job.tiling, job.tiling.split
+    shares = a.survey.data + SUMMARY + block.group * p.c_in
+    copy_matrix(scratch + job.shares_at, shares, Axis(split.phases, p.c_in, 0), Axis(p.c_in, 1, 1))
+    inner = Span(0, 0)
+    if lies_in_place(p, job, a):
+        first = block.first * p.stride - p.pad_left
+        last = first + (block.residues - 1) * p.stride + (split.phases - 1) * p.dilation
+        last += (t.hop + t.halo - 1) * split.step
+        inner = tiles_between(block, t.hop * split.step, first, p.length - 1 - last)
+    for part in range(AFTER + 1):
+        tiles = part_of(block, inner, part)
+        if tiles.count:
+            transform_tiles(p, job, a, scratch, block, tiles, in_place=part == INNER)
+
+
+@kernel
+def store_tiles(
+    p: Problem,
+    job: ChannelTilesJob,
+    a: ChannelTilesOperands,
+    scratch: Reals,
+    block: Block,
+    columns: SomeColumns,
+    tiles: Span,
+    in_place: int,
+) -> int:
+    """Invert and store some tiles of every line. Returns 1 if any output was marked."""
+    t, residues, width, marked = job.tiling, block.residues, job.columns.width, 0
+    apart, length = t.split.residues, tiles.count * t.hop
+    first = block.first + tiles.first * t.hop * apart
+    bias = a.column_bias.data + block.group * step(a.column_bias, 0) + columns.first
+
+    for n in range(block.items):
+        item = block.item + n
+        y, position_step, residue_step = scratch + job.staged_at, residues * width, width
+        if in_place:
+            y = result_at(p, a.y, item, block.group * p.c_out, first) + columns.first
+            residue_step = p.out_step * step(a.y, 2)
+            position_step = apart * residue_step
+        for r in range(residues):
+            z = scratch + job.z_at + ((n * residues + r) * block.tiles + tiles.first) * job.z_step
+            positions = Spaced(y + r * residue_step, position_step)
+            line = TileLine(positions, tiles.count, t.hop, columns.count)
+            # Overflow spoils results, as does a sample or a weight that is not finite.
+            if invoke(job.inverse, line, Products(z, job.z_step, width), bias):
+                outputs = line_of(p, t, block, n, r)
+                marked = mark_part(p, t.split, a, outputs, 0, outputs.count)
+        if not in_place and residues == apart:
+            stretch = Run(length * apart, first, step=width)
+            write_columns(p, a.y, item, y, columns, ONE_ROW, stretch)
+        elif not in_place:
+            rows = Rows(length, position_step, apart)
+            write_columns(p, a.y, item, y, columns, rows, Run(residues, first, step=width))
+    return marked
 
 
 @kernel
@@ -157,35 +226,16 @@ def store_columns(
     block: Block,
     columns: SomeColumns,
 ) -> int:
-    """Invert and store some columns. Returns 1 if any output was marked."""
-    t, tiles, residues, first = job.tiling, block.tiles, block.residues, block.first
-    apart, width, marked = t.split.residues, job.columns.width, 0
-    last = first + (tiles * t.hop - 1) * apart + residues - 1
-    in_place = columns.count % lanes() == 0 and can_write_in_place(p, a.y, first, last)
-    bias = a.column_bias.data + block.group * step(a.column_bias, 0) + columns.first
-
-    for n in range(block.items):
-        item = block.item + n
-        y, position_step, residue_step = scratch + job.staged_at, residues * width, width
-        if in_place:
-            y = result_at(p, a.y, item, block.group * p.c_out, first) + columns.first
-            residue_step = p.out_step * step(a.y, 2)
-            position_step = apart * residue_step
-        for r in range(residues):
-            z = Products(scratch + job.z_at + (n * residues + r) * tiles * width, width, job.z_step)
-            line = TileLine(
-                Spaced(y + r * residue_step, position_step), tiles, t.hop, columns.count
-            )
-            # Overflow spoils results, as does a sample or a weight that is not finite.
-            if invoke(job.inverse, line, z, bias):
-                outputs = line_of(p, t, block, n, r)
-                marked = mark_part(p, t.split, a, outputs, 0, outputs.count)
-        if not in_place and residues == apart:
-            stretch = Run(tiles * t.hop * apart, first, step=width)
-            write_columns(p, a.y, item, y, columns, ONE_ROW, stretch)
-        elif not in_place:
-            positions = Rows(tiles * t.hop, position_step, apart)
-            write_columns(p, a.y, item, y, columns, positions, Run(residues, first, step=width))
+    t, apart, inner, marked = job.tiling, job.tiling.split.residues, Span(0, 0), 0
+    if columns.count % lanes() == 0 and are_side_by_side(p, a.y):
+        last = block.first + (t.hop - 1) * apart + block.residues - 1
+        room_after = a.y.shape[2] - 1 - landing(p, last, p.interleave - 1)
+        room_before = landing(p, block.first, 0)
+        inner = tiles_between(block, t.hop * apart * p.out_step, room_before, room_after)
+    for part in range(AFTER + 1):
+        tiles = part_of(block, inner, part)
+        if tiles.count:
+            marked |= store_tiles(p, job, a, scratch, block, columns, tiles, part == INNER)
     return marked
 
 
@@ -202,8 +252,8 @@ def task(
     block, first_column = locate(p, t, index // row_blocks), index % row_blocks * t.rows
     if block.group >= p.groups:
         return 0
-    height = ceil_div(block.all_tiles, columns.height) * columns.height
-    require(height * job.term_step <= job.u_step and height * columns.width <= job.z_step)
+    height = filled_height(columns, block.all_tiles)
+    require(height * job.term_step <= job.u_step and t.products * columns.width <= job.z_step)
 
     marked = 0
     if previous // row_blocks != index // row_blocks:  # else this thread still holds the block
@@ -219,6 +269,8 @@ def task(
         samples=following.residues * p.stride,
     )
     outputs = Run(block.tiles * t.hop, block.first, t.split.residues)
+    # The hardware fetches one run of memory by itself.
+    fetches = not first_column and (step(a.x, 1) != 1 or inputs.samples != t.split.step)
     stop = lesser(first_column + t.rows, p.c_out)
     turn, turns = 0, t.products * ceil_div(stop - first_column, columns.width)
 
@@ -227,7 +279,7 @@ def task(
         some = SomeColumns(block.group, column, lesser(columns.width, p.c_out - column))
         packed = block.group * ceil_div(p.c_out, columns.width) + column // columns.width
         for product in range(t.products):
-            if not first_column:
+            if fetches:
                 fetch_share(a.x, inputs, turn, turns)
             if step(a.y, 2) == 1 and p.out_step == 1:  # rows too many for the hardware to follow
                 channels = Span(block.group * p.c_out + column, some.count)
@@ -239,7 +291,7 @@ def task(
                 columns,
                 x=Spaced(scratch + job.u_at + product * job.u_step, job.term_step),
                 w=a.w.data + packed * step(a.w, 0) + product * step(a.w, 1),
-                y=Spaced(scratch + job.z_at + product * job.z_step, columns.width),
+                y=Spaced(scratch + job.z_at + product * columns.width, job.z_step),
                 bias=columns.zeros,
                 size=Product(height, summed, columns.width),
             )

@@ -3,7 +3,8 @@
 A tile's samples are then plain loads, however far apart a stride or a dilation puts them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 from .bilinear import ALGORITHMS
@@ -29,6 +30,13 @@ class Products(Value):
     data: Reals
     tile_step: Word
     product_step: Word
+
+
+def _walk(first: Pointer, step: Int, count: int) -> Iterator[Pointer]:
+    """`spaced`, but in one register. LLVM would keep all these offsets, and on the stack."""
+    for _ in range(count):
+        yield first
+        first = (first + step).opaque()
 
 
 def forward(family: str, size: int) -> Callable[..., Any]:
@@ -57,7 +65,7 @@ def forward(family: str, size: int) -> Callable[..., Any]:
 
 def inverse(family: str, size: int) -> Callable[..., Any]:
     """A kernel that turns one line's products into outputs, and says if any is not finite."""
-    algorithm = ALGORITHMS[family](size)
+    algorithm, least_hop = ALGORITHMS[family](size), size // 4
 
     @inline
     def transform(line: TileLine, z: Products, bias: Pointer) -> Int:
@@ -71,21 +79,23 @@ def inverse(family: str, size: int) -> Callable[..., Any]:
         for tile in repeat(0, line.tiles):
             for c in repeat(0, line.channels, target.lanes):
                 first = z.data + (tile * z.tile_step + c)
-                sources = spaced(first, z.product_step, algorithm.products)
+                sources = _walk(first, z.product_step, algorithm.products)
                 outputs = algorithm.inverse([source.load() for source in sources], is_last)
-                places = spaced(y.data + (tile * hop * y.step + c), y.step, len(outputs))
-                offset, total = (bias + c).load(), Variable(nought)
-                for j, (place, output) in enumerate(zip(places, outputs, strict=True)):
-                    with when(hop > j):
+                places = _walk(y.data + (tile * hop * y.step + c), y.step, len(outputs))
+                offset, totals = (bias + c).load(), [Variable(nought), Variable(nought)]
+                with ExitStack() as branches:  # nested, so that one jump skips all past the hop
+                    for j, (place, output) in enumerate(zip(places, outputs, strict=True)):
+                        if j >= least_hop:
+                            branches.enter_context(when(hop > j))
                         result = output * algorithm.scale + offset
-                        total.add(result)
+                        totals[j % 2].add(result)
                         place.store(result)
-                poison.add(total.get() * nought)
+                poison.add((totals[0].get() + totals[1].get()) * nought)
         return poison.get().fold(Vec.__add__).magnitude()
 
     def kernel(line: TileLine, z: Products, bias: Reals) -> int:
         """It moves whole vectors of channels."""
-        require(0 < line.hop < size and line.channels <= z.tile_step)
+        require(least_hop <= line.hop < size and line.channels <= z.tile_step)
         return transform(line, z, bias)
 
     return kernel

@@ -8,7 +8,7 @@ Packed weights are (group, block of columns, product, term, column), with zeros 
 from ..problem import Problem
 from .copy import clear, copy, copy_matrix, zero
 from .language import Value, ceil_div, greater, kernel, lesser, require, step
-from .lines import all_land, write
+from .lines import write
 from .records import Array, ColumnWeightsJob, PackingOperands, Reals, Word
 from .register_tile import multiply, no_bias
 from .values import ONCE, Axis, Channels, Product, Rows, Run, Spaced, Span
@@ -21,12 +21,11 @@ class SomeColumns(Value):
 
 
 @kernel
-def can_write_in_place(p: Problem, y: Array, first: int, last: int) -> int:
-    """Whether all columns of outputs `first` to `last` are in `y`, and side by side."""
+def are_side_by_side(p: Problem, y: Array) -> int:
+    """Whether the columns of an output are so in `y`."""
     channels = p.c_out // p.interleave
     adjacent = step(y, 1) == 1 or channels == 1
-    adjacent = adjacent and (p.interleave == 1 or p.out_shift * step(y, 2) == channels)
-    return adjacent and all_land(p, y, first, last)
+    return adjacent and (p.interleave == 1 or p.out_shift * step(y, 2) == channels)
 
 
 @kernel

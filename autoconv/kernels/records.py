@@ -254,6 +254,7 @@ class Columns(NamedTuple):
     width: int  # of a block
     height: int  # of the register tile
     stack: Function
+    half_stack: Function  # half as high, for the rows left over
     sum_block: int
     zeros: Reals  # a block of them
 
@@ -289,9 +290,9 @@ class ChannelTilesJob(NamedTuple):
     shares_at: int
     staged_at: int  # of the results
     u_at: int
-    u_step: int
+    u_step: int  # between products
     z_at: int
-    z_step: int
+    z_step: int  # between tiles
 
 
 class TileWeightsJob(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import machine
 from .copy import zero
-from .language import inline, invoke, kernel, lesser, require
+from .language import Record, ceil_div, inline, invoke, kernel, lesser, require
 from .records import Bands, Columns, Ints, Reals
 from .values import Product, Spaced
 from .vectors import Int, Pointer, Variable, either, repeat, spaced, target, when
@@ -193,20 +193,35 @@ def stack(rows: int, columns: int) -> Callable[..., Any]:
     return kernel_of_stack
 
 
+@inline
+def filled_height(columns: Record, rows: Int) -> Int:
+    """The rows that `multiply_down` must take for so many."""
+    half = columns.height >> 1
+    return ceil_div(rows, half) * half
+
+
 @kernel
 def multiply_down(
     columns: Columns, x: Spaced, w: Reals, y: Spaced, bias: Reals, size: Product
 ) -> None:
     """y[i, j] = bias[j] + sum over r of x[i, r] * w[r, j].
 
-    The rows fill whole tiles, and `w` and `bias` a whole block of columns. Every tile passes over
-    the weights of one running sum while those are in cache.
+    The rows are a `filled_height`, and `w` and `bias` a whole block of columns. Every tile passes
+    over the weights of one running sum while those are in cache.
     """
     require(0 < size.columns <= columns.width)
+    left = size.rows % columns.height
+    top = size.rows - left
     for term in range(0, size.terms, columns.sum_block):
-        part = Product(size.rows, lesser(columns.sum_block, size.terms - term), size.columns)
-        samples, start = Spaced(x.data + term, x.step), columns.zeros if term else bias
-        invoke(columns.stack, samples, w + term * columns.width, y, start, part, term)
+        terms, start = lesser(columns.sum_block, size.terms - term), columns.zeros if term else bias
+        weights = w + term * columns.width
+        if top:
+            samples, part = Spaced(x.data + term, x.step), Product(top, terms, size.columns)
+            invoke(columns.stack, samples, weights, y, start, part, term)
+        if left:
+            samples = Spaced(x.data + top * x.step + term, x.step)
+            sums, part = Spaced(y.data + top * y.step, y.step), Product(left, terms, size.columns)
+            invoke(columns.half_stack, samples, weights, sums, start, part, term)
 
 
 @inline

@@ -97,7 +97,8 @@ class ChannelTilesPlan(GuardedPlan):
         height = round_up(items * count * residues, columns.height)
         position_step = channels if channels < lanes else round_up(channels, lanes)
         term_step = round_up(max(cut.terms, cut.terms - channels + lanes), lanes)
-        u_step, z_step = (odd_lines(height * n, itemsize) for n in (term_step, columns.width))
+        u_step = odd_lines(height * term_step, itemsize)
+        z_step = odd_lines(tiles.products * columns.width, itemsize)
         scratch = Scratch()
         scratch.take(residues * tiles.line_step(cut, count) * position_step)
         forward, inverse = tiles.kernels("channel_transforms", itemsize)
@@ -112,7 +113,7 @@ class ChannelTilesPlan(GuardedPlan):
             staged_at=scratch.take(residues * count * cut.hop * columns.width),
             u_at=scratch.take(tiles.products * u_step),
             u_step=u_step,
-            z_at=scratch.take(tiles.products * z_step),
+            z_at=scratch.take(height * z_step),
             z_step=z_step,
         )
         self.width, tasks = columns.width, blocks * ceil_div(p.c_out, rows)

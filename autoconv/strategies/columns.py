@@ -37,11 +37,14 @@ def column_shape(c_out: int, itemsize: int) -> Shape:
 
 def columns_job(p: Problem, sum_block: int) -> Columns:
     itemsize, (width, height, _) = p.dtype.itemsize, column_shape(p.c_out, p.dtype.itemsize)
-    stack = linker.address(
-        "register_tile.stack", itemsize, height, width // machine.isa().lanes(itemsize)
-    )
+    vectors = width // machine.isa().lanes(itemsize)
     return Columns(
-        width=width, height=height, stack=stack, sum_block=sum_block, zeros=np.zeros(width, p.dtype)
+        width=width,
+        height=height,
+        stack=linker.address("register_tile.stack", itemsize, height, vectors),
+        half_stack=linker.address("register_tile.stack", itemsize, height // 2, vectors),
+        sum_block=sum_block,
+        zeros=np.zeros(width, p.dtype),
     )
 
 
