@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import autoconv
 
+from .engines import openvino_request, session
 from .layer import NUMPY_MODES, Data, Layer, require
 from .timing import Call, quickest, race
 
@@ -78,35 +79,15 @@ def _onnx_model(layer: Layer, data: Data) -> bytes:
 
 
 def _onnxruntime(layer: Layer, data: Data) -> Call:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = autoconv.get_num_threads()
-    options.log_severity_level = 3
-    model = _onnx_model(layer, data)
-    engine = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    engine = session(_onnx_model(layer, data))
     outputs, inputs = ["y"], {"x": data.x}
     return lambda: engine.run(outputs, inputs)[0]
-
-
-@cache
-def _openvino_core() -> Any:
-    import openvino
-
-    return openvino.Core()
 
 
 def _openvino(layer: Layer, data: Data) -> Call:
     import openvino
 
-    config = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 where the CPU has it
-        "INFERENCE_NUM_THREADS": autoconv.get_num_threads(),
-    }
-    core = _openvino_core()
-    model = core.read_model(_onnx_model(layer, data))
-    request = core.compile_model(model, "CPU", config).create_infer_request()
+    request = openvino_request(_onnx_model(layer, data))
     request.set_input_tensor(openvino.Tensor(data.x, shared_memory=True))
     return lambda: request.infer(share_outputs=True)[0]
 
