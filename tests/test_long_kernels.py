@@ -186,9 +186,9 @@ def test_bands_keep_every_rule(data, scale, held, rng, dtype, every_level, monke
 def test_small_outputs_among_large_ones_take_no_quadratic_sum(data, mode, rng, dtype, monkeypatch):
     size, terms, sum_directly = 50_001, [], partitions._sum_directly
 
-    def counted(signal, kernel, start, marks, *rest):
-        terms.append(CELL * np.count_nonzero(marks) * min(len(signal), len(kernel)))
-        sum_directly(signal, kernel, start, marks, *rest)
+    def counted(sums, threads):
+        terms.append(CELL * np.count_nonzero(sums.marks) * sums.shorter)
+        sum_directly(sums, threads)
 
     monkeypatch.setattr(partitions, "_sum_directly", counted)
     a, b = (line.astype(dtype) for line in data(rng, size))

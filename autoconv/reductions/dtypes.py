@@ -48,7 +48,7 @@ class Lowered(Plan):
 
     def _blocks(self, p: Problem) -> Iterator[tuple[slice, int, range, Problem]]:
         """Each block's items, first output, samples of the padded input, and problem."""
-        plain = p._replace(interleave=1, out_first=0, out_step=1, out_shift=0, dtype=self.working)
+        plain = p.unmapped()._replace(dtype=self.working)
         for items, start, count in self.blocks(p):
             low, high, pad_left, mode = _window(p, start, count)
             child = plain._replace(outputs=count, pad_left=pad_left, mode=mode)

@@ -175,7 +175,10 @@ class _Ranks:
             result_bits=0,
             result_least=0,
         )
-        job, nothing = BandJob(parts, self.bounds), Problem(0, 0, 0, 0, 0, 0, 0, dtype=FLOAT64)
+        job, nothing = (
+            BandJob(parts=parts, bounds=self.bounds),
+            Problem(0, 0, 0, 0, 0, 0, 0, dtype=FLOAT64),
+        )
         inputs = [line[None, None] for line in self.lines]
         verdicts, unused = np.empty((RANKS_AT_ONCE, VERDICT), np.int64), np.empty(0, np.uint8)
         used = numbers < first + RANKS_AT_ONCE

@@ -57,7 +57,7 @@ class BlockwisePlan(Plan):
                 grouped = window.reshape(len(window), p.groups, p.c_in, -1)
                 results = self.strategy.convolve(p, grouped, weight, count)
                 results = results.reshape(len(window), -1, count)
-                store(p, y[items], start, results if bias is None else results + bias[:, None])
+                store(p, y[items], start, results, bias)
 
 
 def tap_view(p: Problem, window: np.ndarray) -> np.ndarray:

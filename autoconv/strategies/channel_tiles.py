@@ -14,14 +14,22 @@ from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.steps import Steps
-from .base import Plan, Work, beyond, evenly, sum_block, traffic, turning, work_of
+from . import costs
+from .base import Plan, Work, evenly, sum_block, traffic, turning, work_of
 from .columns import column_bias, column_shape, columns_job, weight_packer
 from .guard import GuardedPlan, Transform, Transformed
-from .register_tile import bands
+from .register_tile import FMAS_A_CYCLE, bands
 from .tiles import SUM_BLOCK, USUAL_WIDTH, Tiles, block_of_tiles, tiling_of, weight_matrix
 
 TILES = 48  # in a block
 TURNED_TILES = 96  # where it moves runs of neighbouring residues, which must be long
+
+# Counts for `Work`, in cycles.
+UNSHUFFLED = 0.5  # of a transform along time, which also transposes
+A_PEAK = 2  # at one position
+A_REGISTER_TILE = 40.0  # to start it and to store it
+TURNING_A_WEIGHT, STORING_A_WEIGHT = 0.5, 0.15  # before and after it is transformed
+PACKING_CALL = 16_000
 
 
 class ChannelTiles(Transform):
@@ -48,7 +56,7 @@ class ChannelTiles(Transform):
 
     def whole_work(self, p: Problem) -> Work:
         tiles, itemsize = self.along_time, p.dtype.itemsize
-        lanes, (width, height, cycles) = (
+        lanes, (width, height, a_term) = (
             machine.isa().lanes(itemsize),
             column_shape(p.c_out, itemsize),
         )
@@ -58,22 +66,24 @@ class ChannelTiles(Transform):
         lines = p.batch * min(residues, p.outputs)
         count = lines * ceil_div(p.outputs, residues * hop)
         blocks, weight_bytes = ceil_div(count, self.tiles_wanted(p)), self.footprint(p)[0]
-        bands_of_tiles = ceil_div(count, height) * ceil_div(p.c_out, width)
-        inward = pieces * ceil_div(phases * p.c_in, lanes) * (tiles.transform_cycles / 2 + hop)
-        outward = ceil_div(p.c_out, lanes) * (tiles.transform_cycles / 2 + hop)
-        reading, writing = turning(p, along_channels=True)
+        register_tiles = tiles.products * ceil_div(count, height) * ceil_div(p.c_out, width)
+
+        a_vector = UNSHUFFLED * tiles.transform_cycles + hop  # of one tile's channels, in or out
+        inward = pieces * ceil_div(phases * p.c_in, lanes) * a_vector + A_PEAK * hop
+        outward = ceil_div(p.c_out, lanes) * a_vector
+        turning_in, turning_out = turning(p, along_channels=True)
+        steps = A_REGISTER_TILE * register_tiles + costs.A_BLOCK * blocks
+        a_tap = 1 / (FMAS_A_CYCLE * lanes) + TURNING_A_WEIGHT / tiles.products
         return Work(
-            call=8000,
-            arithmetic=p.groups * products * round_up(count, height) * cycles,
-            reading=p.groups * count * (inward + 2 * hop) + reading,
-            writing=p.groups * count * outward + writing,
-            steps=p.groups * (40.0 * tiles.products * bands_of_tiles + 600 * blocks + 200 * lines),
+            call=costs.GUARDED_CALL,
+            arithmetic=p.groups * products * round_up(count, height) * a_term,
+            reading=p.groups * count * inward + turning_in,
+            writing=p.groups * count * outward + turning_out,
+            steps=p.groups * (steps + costs.A_SCREENED_LINE * lines),
             **traffic(p, weight_bytes, blocks),
-            packing=weight_bytes
-            / itemsize
-            * (piece_taps / (2 * lanes) + 0.5 * piece_taps / tiles.products + 0.15),
-            packing_memory=beyond(weight_bytes, machine.profile().level_2) / 4,
-            packing_call=16_000,
+            packing=weight_bytes / itemsize * (piece_taps * a_tap + STORING_A_WEIGHT),
+            packing_memory=costs.packing_memory(weight_bytes),
+            packing_call=PACKING_CALL,
         )
 
     def whole_plan(self, p: Problem, threads: int) -> Plan:

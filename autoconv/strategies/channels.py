@@ -13,12 +13,12 @@ from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime.arrays import native
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
+from . import costs
 from .base import (
     SCATTERED,
     PlainPlan,
     Plan,
     Work,
-    beyond,
     evenly,
     sum_block,
     traffic,
@@ -33,6 +33,16 @@ USUAL_OUTPUTS = 96  # of a task; more would push its results out of cache
 USUAL_TERMS = 64  # fewer make a task too short for that many
 FEW_TERMS, FEW_OUTPUTS = 16, 24
 ROWS_A_TILE = 12  # of the depthwise kernel
+SEVERAL = 4  # tiles or kernel lengths, beside which what a task does once costs little
+
+# Counts for `Work`, in cycles: of the depthwise kernel, and then of the other.
+A_TAP, A_TAP_ALONE = 0.6, 1.2  # for a vector of one output, in a whole tile and outside one
+A_PHASE = 2  # to load and store that vector's sum
+TURNING_A_TAP = 0.3
+A_DEPTHWISE_TASK, A_PASS = 200.0, 150  # a pass is one phase of one output channel
+A_STAGED_TAP = 2  # to start copying its channels
+A_REGISTER_TILE, A_PRODUCT = 60.0, 200  # to start each
+PACKING_A_WEIGHT, PACKING_CALL = 0.5, 12_000
 
 
 def _is_depthwise(p: Problem) -> bool:
@@ -43,7 +53,7 @@ def _depthwise_block(p: Problem) -> tuple[int, int]:
     """The groups and the outputs of a task."""
     itemsize, (_, residues, _, taps, _) = p.dtype.itemsize, split(p.taps, p.stride, p.dilation)
     lanes = machine.isa().lanes(itemsize)
-    width = evenly(ceil_div(p.outputs, residues), max(4 * taps, 4 * ROWS_A_TILE), ROWS_A_TILE)
+    width = evenly(ceil_div(p.outputs, residues), SEVERAL * max(taps, ROWS_A_TILE), ROWS_A_TILE)
     width = min(width, ceil_div(p.outputs, residues))
     if p.channels_last_input and p.channels_last_output:  # whole rows make one run of memory
         room = min(
@@ -57,20 +67,19 @@ def _depthwise_block(p: Problem) -> tuple[int, int]:
 
 def _depthwise_work(p: Problem) -> Work:
     itemsize, (phases, residues, _, taps, _) = p.dtype.itemsize, split(p.taps, p.stride, p.dilation)
-    vectors, (groups, width) = (
-        ceil_div(p.groups, machine.isa().lanes(itemsize)),
-        _depthwise_block(p),
-    )
+    vectors = ceil_div(p.groups, machine.isa().lanes(itemsize))
+    groups, width = _depthwise_block(p)
     blocks = p.batch * min(residues, p.outputs) * ceil_div(p.outputs, residues * width)
-    a_tap = 0.6 if width >= ROWS_A_TILE else 1.2
+    a_tap = A_TAP if width >= ROWS_A_TILE else A_TAP_ALONE
     scattered = SCATTERED if residues > 1 else 1
     reading, writing = (cycles * scattered for cycles in turning(p, along_channels=True))
+    weights_turned = p.groups * p.c_out * p.taps * (blocks if p.c_out > 1 else 1)
     return Work(
-        call=3000,
-        arithmetic=p.batch * p.c_out * p.outputs * vectors * (a_tap * p.taps + 2 * phases),
+        call=costs.PLAIN_CALL,
+        arithmetic=p.batch * p.c_out * p.outputs * vectors * (a_tap * p.taps + A_PHASE * phases),
         reading=blocks * phases * (width + taps) * vectors + reading * (1 + taps / width),
-        writing=writing + 0.3 * p.groups * p.c_out * p.taps * (blocks if p.c_out > 1 else 1),
-        steps=blocks * ceil_div(p.groups, groups) * (200.0 + 150 * p.c_out * phases),
+        writing=writing + TURNING_A_TAP * weights_turned,
+        steps=blocks * ceil_div(p.groups, groups) * (A_DEPTHWISE_TASK + A_PASS * p.c_out * phases),
         **traffic(p, p.groups * p.c_out * p.taps * itemsize, 1),
     )
 
@@ -102,7 +111,9 @@ def _depthwise_plan(p: Problem, threads: int, cycles: float) -> Plan:
 def _overlaps(p: Problem) -> bool:
     """Whether the windows of a task's outputs are staged as one stretch of the signal."""
     height = column_shape(p.c_out, p.dtype.itemsize).height
-    return p.dilation == 1 and p.stride <= p.taps and (p.batch == 1 or p.outputs >= 4 * height)
+    return (
+        p.dilation == 1 and p.stride <= p.taps and (p.batch == 1 or p.outputs >= SEVERAL * height)
+    )
 
 
 class ChannelSumsPlan(PlainPlan):
@@ -161,29 +172,28 @@ class Channels(Sliceable):
     def whole_work(self, p: Problem) -> Work:
         if _is_depthwise(p):
             return _depthwise_work(p)
-        itemsize, (width, height, cycles) = (
-            p.dtype.itemsize,
-            column_shape(p.c_out, p.dtype.itemsize),
+        itemsize, overlaps = p.dtype.itemsize, _overlaps(p)
+        lanes, (width, height, a_term) = (
+            machine.isa().lanes(itemsize),
+            column_shape(p.c_out, itemsize),
         )
-        lanes, overlaps = machine.isa().lanes(itemsize), _overlaps(p)
-        rows = (
-            p.batch * round_up(p.outputs, height)
-            if overlaps
-            else round_up(p.batch * p.outputs, height)
-        )
+        rows = round_up(p.batch * p.outputs, height)
+        if overlaps:  # items do not share a tile
+            rows = p.batch * round_up(p.outputs, height)
         blocks, weight_bytes = ceil_div(rows, USUAL_OUTPUTS), self.footprint(p)[0]
         reading, writing = turning(p, along_channels=True)
-        copies = 0 if overlaps else p.groups * rows * p.taps * (2 + p.c_in / lanes)
+        copies = 0 if overlaps else p.groups * rows * p.taps * (A_STAGED_TAP + p.c_in / lanes)
+        steps = A_REGISTER_TILE * rows / height + A_PRODUCT * blocks
         return Work(
-            call=3000,
-            arithmetic=p.groups * rows * p.terms * cycles,
+            call=costs.PLAIN_CALL,
+            arithmetic=p.groups * rows * p.terms * a_term,
             reading=copies + reading * (1 if overlaps else p.taps / p.stride),
             writing=writing + p.groups * rows * ceil_div(p.c_out, lanes),
-            steps=p.groups * ceil_div(p.c_out, width) * (60.0 * rows / height + 200 * blocks),
+            steps=p.groups * ceil_div(p.c_out, width) * steps,
             **traffic(p, weight_bytes, blocks),
-            packing=0.5 * weight_bytes / itemsize,
-            packing_memory=beyond(weight_bytes, machine.profile().level_2) / 4,
-            packing_call=12_000,
+            packing=PACKING_A_WEIGHT * weight_bytes / itemsize,
+            packing_memory=costs.packing_memory(weight_bytes),
+            packing_call=PACKING_CALL,
         )
 
     def whole_plan(self, p: Problem, threads: int) -> Plan:

@@ -11,6 +11,7 @@ from .. import machine
 from ..kernels.records import DotJob
 from ..problem import Problem, ceil_div
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
+from . import costs
 from .base import (
     TURNING_CYCLES,
     PlainPlan,
@@ -64,7 +65,7 @@ class Dot(Strategy):
         if p.channels_last_input:
             packing = max(packing, TURNING_CYCLES / lanes)
         return Work(
-            call=3000,
+            call=costs.PLAIN_CALL,
             arithmetic=p.results * vectors * per_product,
             reading=p.groups * columns * p.terms * packing * (1 + p.c_out / 256),
             writing=p.results * (4.0 * chunks + 4),

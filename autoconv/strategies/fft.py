@@ -10,10 +10,11 @@ from ..lazy import cached_property
 from ..problem import Problem, ceil_div, split
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
-from .base import LARGEST_SCRATCH, Plan, Work, beyond, evenly, traffic, work_of
+from . import costs
+from .base import LARGEST_SCRATCH, Plan, Work, evenly, traffic, work_of
 from .fourier import fourier, size_for, spill_cycles, transform_cycles
 from .guard import GuardedPlan, Transform, Transformed, guarded_phases
-from .register_tile import tile_cycles
+from .register_tile import LONG_RUN, tile_cycles
 
 SAFE_OCTAVES = 6
 ERROR_OCTAVES = 4  # constants and tones under one large tap come to 10 eps
@@ -68,14 +69,14 @@ class Fft(Transform):
         moved = traffic(p, spectra * size * itemsize, passes)
         moved["memory"] += p.groups * blocks * (terms + p.c_out) * spill_cycles(size, itemsize)
         return Work(
-            call=8000,
+            call=costs.GUARDED_CALL,
             arithmetic=1.5 * blocks * spectra * vectors,
             reading=p.groups * blocks * terms * (transform + inward),
             writing=p.groups * blocks * p.c_out * (transform + outward),
             steps=p.groups * blocks * (300.0 + 100 * (p.c_in + p.c_out)),
             **moved,
             packing=spectra * (transform + taps + 100),
-            packing_memory=beyond(spectra * size * itemsize, machine.profile().level_2) / 4,
+            packing_memory=costs.packing_memory(spectra * size * itemsize),
             packing_call=15_000,
         )
 
@@ -111,7 +112,7 @@ class FftPlan(GuardedPlan):
 
         transforms = (terms + p.c_out) * transform_cycles(size, itemsize)
         one_block = transforms + terms * p.c_out * size / lanes
-        one_sum = p.terms * tile_cycles(p.c_out, 8) / (8 * lanes) * phases.residues
+        one_sum = p.terms * tile_cycles(p.c_out, LONG_RUN) / (LONG_RUN * lanes) * phases.residues
         scratch = Scratch()
         scratch.take(phases.phases * apart)
         self.job = FftJob(

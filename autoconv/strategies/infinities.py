@@ -61,7 +61,7 @@ def settle_infinities(
         reached = (sums[0] != 0).reshape(-1, CELL).all(axis=1)
         cells = marks[start // CELL :][: len(reached)]
         for first, stop in runs_of(cells & reached).tolist():
-            results = sums[None, :, first * CELL : min(stop * CELL, count)] + bias[:, None]
-            store(p, y, outputs.start + start + first * CELL, results)
+            results = sums[None, :, first * CELL : min(stop * CELL, count)]
+            store(p, y, outputs.start + start + first * CELL, results, bias)
             cells[first:stop] = 0
     return True

@@ -3,6 +3,7 @@
 from ..kernels.records import LoopsJob
 from ..problem import Problem, ceil_div
 from ..runtime.launcher import launcher, tasks_wanted
+from . import costs
 from .base import PlainPlan, Plan, Strategy, Work, sum_block, work_of
 
 
@@ -13,7 +14,7 @@ class Loops(Strategy):
         rows, block = p.batch * p.groups * p.c_out, sum_block(p.terms)
         inside = max(0, min(p.outputs, (p.length - p.span) // p.stride + 1)) * (p.terms <= block)
         return Work(
-            call=3000,
+            call=costs.PLAIN_CALL,
             arithmetic=2.0 * p.results * p.terms,
             reading=2.0 * rows * (p.outputs - inside) * p.terms,
             writing=6.0 * p.results,

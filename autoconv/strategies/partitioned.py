@@ -14,7 +14,7 @@ from ..runtime.arrays import native
 from .base import LARGEST_SCRATCH, Plan, Strategy, Work
 from .nonfinite import all_finite
 from .partitions import LEVEL_CYCLES, convolve_lines, level_cycles, stretch
-from .windows import padded_window, store
+from .windows import padded_window, store_phase
 
 FEWEST_TAPS = 512  # of a stride phase
 LEVELS = 3  # the first, and a small one for each end
@@ -80,12 +80,9 @@ def solve_outputs(
         for o, residue in product(rows, range(min(residues, count))):
             size = ceil_div(count - residue, residues)
             sums = _row(p, window, weight[o], first + residue * p.stride, size, threads)
-            if bias is not None and bias[o]:
-                sums += bias[o]
             channel, phase = divmod(o, p.interleave)
-            origin = p.out_first + (start + residue) * p.out_step + phase * p.out_shift
-            line = p._replace(interleave=1, out_first=origin, out_step=residues * p.out_step)
-            store(line, y[item, channel][None, None], 0, sums[None, None])
+            origin, hop = p.landing(start + residue, phase), residues * p.out_step
+            store_phase(y[item, channel], origin, hop, sums, None if bias is None else bias[o])
 
 
 class PartitionedPlan(Plan):

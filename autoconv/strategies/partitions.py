@@ -13,6 +13,7 @@ and otherwise turns to `bands`.
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -90,19 +91,58 @@ def clusters(marks: np.ndarray, kernel: int) -> Iterator[tuple[int, int]]:
             yield int(starts[first]), int(stops[last])
 
 
+class _Sums(NamedTuple):
+    """Outputs to compute: in the marked cells, y[t] = sum of signal[i] * kernel[start + t - i]."""
+
+    signal: np.ndarray
+    kernel: np.ndarray
+    start: int
+    marks: np.ndarray
+    y: np.ndarray
+
+    @property
+    def shorter(self) -> int:
+        return min(len(self.signal), len(self.kernel))
+
+    def trimmed(self) -> "_Sums":
+        """With only the parts of the lines that the outputs read."""
+        return _Sums(
+            *trimmed(self.signal, self.kernel, self.start, len(self.y)), self.marks, self.y
+        )
+
+    def still_marked(self) -> Iterator["_Sums"]:
+        for first, stop in clusters(self.marks, self.shorter):
+            marks, y = self.marks[first:stop], self.y[first * CELL : stop * CELL]
+            yield self._replace(start=self.start + first * CELL, marks=marks, y=y).trimmed()
+
+    def widened(self) -> "_Sums":
+        """With copies in float64, and the same marks."""
+        lines = self.signal, self.kernel, self.y
+        signal, kernel, y = (native(line[None, None], FLOAT64)[0, 0] for line in lines)
+        return self._replace(signal=signal, kernel=kernel, y=y)
+
+    def set_marked(self, values: np.ndarray | float) -> None:
+        np.copyto(self.y, values, where=self.marks.view(bool).repeat(CELL)[: len(self.y)])
+
+    def cycles_of_a_level(self) -> float:
+        """With the longest blocks."""
+        samples = len(self.signal) + len(self.kernel)
+        return LEVEL_CYCLES + sum(level_cycles(samples, self.shorter, len(self.y), self.y.itemsize))
+
+    def direct_cycles(self) -> float:
+        return self.shorter * marked_cycles(self.marks, 1, self.y.itemsize)
+
+    def has_level(self, block: int) -> bool:
+        return 2 * block >= least_size(self.y.itemsize)
+
+
 @lru_cache(64)
 def _direct_plan(p: Problem, threads: int) -> DirectPlan:
     return DirectPlan(p, threads, only_marked=True, finite=True)
 
 
-def _sum_directly(
-    signal: np.ndarray,
-    kernel: np.ndarray,
-    start: int,
-    marks: np.ndarray,
-    y: np.ndarray,
-    threads: int,
-) -> None:
+def _sum_directly(sums: _Sums, threads: int) -> None:
+    signal, kernel, start, marks, y = sums
     if len(kernel) > len(signal):
         signal, kernel = kernel, signal
     p = Problem(1, 1, 1, 1, len(signal), len(y), len(kernel), dtype=y.dtype)
@@ -158,23 +198,6 @@ def _residues(values: np.ndarray) -> np.ndarray:
     return np.rint(multiples, out=multiples)
 
 
-def _set_marked(y: np.ndarray, marks: np.ndarray, values: np.ndarray | float) -> None:
-    np.copyto(y, values, where=marks.view(bool).repeat(CELL)[: len(y)])
-
-
-def _is_a_level(block: int, y: np.ndarray) -> bool:
-    return 2 * block >= least_size(y.itemsize)
-
-
-def _costs(
-    signal: np.ndarray, kernel: np.ndarray, marks: np.ndarray, y: np.ndarray
-) -> tuple[float, float]:
-    """The cycles for a level of the longest blocks, and for direct sums."""
-    samples, shorter = len(signal) + len(kernel), min(len(signal), len(kernel))
-    level = LEVEL_CYCLES + sum(level_cycles(samples, shorter, len(y), y.itemsize))
-    return level, shorter * marked_cycles(marks, 1, y.itemsize)
-
-
 class _Levels:
     """Works down the levels for results of one dtype."""
 
@@ -186,110 +209,75 @@ class _Levels:
 
     def solve(self, signal: np.ndarray, kernel: np.ndarray, start: int, y: np.ndarray) -> None:
         marks = np.ones(ceil_div(len(y), CELL), np.uint8)
-        self.refine(signal, kernel, start, marks, y, len(y) + len(kernel))
+        self.refine(_Sums(signal, kernel, start, marks, y), len(y) + len(kernel))
 
-    def refine(
-        self,
-        signal: np.ndarray,
-        kernel: np.ndarray,
-        start: int,
-        marks: np.ndarray,
-        y: np.ndarray,
-        longest: int,
-    ) -> None:
-        """Compute the marked cells of `y`, with blocks of at most `longest`."""
-        signal, kernel, start = trimmed(signal, kernel, start, len(y))
-        if not (shorter := min(len(signal), len(kernel))):
-            return _set_marked(y, marks, 0)
-        block = min(longest, first_block(shorter, y.itemsize))
-        level, direct = _costs(signal, kernel, marks, y)
-        if not _is_a_level(block, y) or (direct < 2 * level and shorter <= MOST_TERMS):
-            return _sum_directly(signal, kernel, start, marks, y, self.threads)
+    def refine(self, sums: _Sums, longest: int) -> None:
+        """Compute them with blocks of at most `longest`."""
+        sums = sums.trimmed()
+        if not sums.shorter:
+            return sums.set_marked(0)
+        block = min(longest, first_block(sums.shorter, sums.y.itemsize))
+        are_few = sums.direct_cycles() < 2 * sums.cycles_of_a_level() and sums.shorter <= MOST_TERMS
+        if are_few or not sums.has_level(block):
+            return _sum_directly(sums, self.threads)
 
-        self._level(signal, kernel, start, marks, y, block)
-        for first, stop in clusters(marks, shorter):
-            cells, outputs = marks[first:stop], y[first * CELL : stop * CELL]
-            *lines, begin = trimmed(signal, kernel, start + first * CELL, len(outputs))
-            if y.dtype == FLOAT64:
-                self._retry(lines[0], lines[1], begin, cells, outputs, block)
+        self._level(sums, block)
+        for rest in sums.still_marked():
+            if rest.y.dtype == FLOAT64:
+                self._retry(rest, block)
             else:
-                wide = [native(line[None, None], FLOAT64)[0, 0] for line in (*lines, outputs)]
-                self.refine(wide[0], wide[1], begin, cells, wide[2], block)
-                outputs[:] = wide[2]
+                wide = rest.widened()
+                self.refine(wide, block)
+                rest.y[:] = wide.y
 
-    def _retry(
-        self,
-        signal: np.ndarray,
-        kernel: np.ndarray,
-        start: int,
-        marks: np.ndarray,
-        y: np.ndarray,
-        block: int,
-    ) -> None:
-        """Compute the marked cells that have failed in float64, with blocks of `block`."""
-        if not (shorter := min(len(signal), len(kernel))):
-            return _set_marked(y, marks, 0)
+    def _retry(self, sums: _Sums, block: int) -> None:
+        """Compute those that have failed in float64, with blocks of `block`."""
+        if not sums.shorter:
+            return sums.set_marked(0)
+        signal, kernel, start, _, y = sums
         levels, longest = self, block // FINER
-        level, direct = _costs(signal, kernel, marks, y)
-        coarsest = first_block(shorter, y.itemsize)
+        level, direct = sums.cycles_of_a_level(), sums.direct_cycles()
+        coarsest = first_block(sums.shorter, y.itemsize)
         if block < coarsest and direct > WORTH_A_LOOK * level:  # not yet, as slopes seldom need it
             masks = signal != 0, kernel != 0
             samples, taps = (int(np.count_nonzero(mask)) for mask in masks)
             finer = level * coarsest / block
             if SPARSE_CYCLES * samples * taps < min(direct, WORTH_A_LOOK * finer):
-                return _set_marked(y, marks, sparse_sums(signal, kernel, start, len(y)))
+                return sums.set_marked(sparse_sums(signal, kernel, start, len(y)))
             if self.splits and (pairs := split_at_gap(signal, kernel)):
-                sums = empty((2, len(y)), FLOAT64)
-                for pair, part in zip(pairs, sums, strict=True):
+                parts = empty((2, len(y)), FLOAT64)
+                for pair, part in zip(pairs, parts, strict=True):
                     _Levels(self.result, self.threads, self.splits - 1).solve(*pair, start, part)
-                return _set_marked(y, marks, sums[0] + sums[1])
+                return sums.set_marked(parts[0] + parts[1])
             if not self.flagged and samples < len(signal) and taps < len(kernel):
                 terms, ones = empty(y.shape, FLOAT64), [mask.astype(FLOAT64) for mask in masks]
                 levels = _Levels(self.result, self.threads, self.splits, flagged=True)
                 convolve_finite(ones[0], ones[1], start, terms, self.threads)
-                _set_marked(y, marks, terms == 0)
+                sums.set_marked(terms == 0)
                 if not terms.all():
-                    return levels.refine(signal, kernel, start, marks, y, coarsest)
+                    return levels.refine(sums, coarsest)
             # Finer levels come first while they are cheap, since they are all that a slope needs.
-            finer += JUDGE_CYCLES * len(y) * shorter / longest**2
-            budget = min(direct, WORTH_A_LOOK * finer) if _is_a_level(longest, y) else direct
-            if levels._try_bands(signal, kernel, start, marks, y, budget):
+            finer += JUDGE_CYCLES * len(y) * sums.shorter / longest**2
+            budget = min(direct, WORTH_A_LOOK * finer) if sums.has_level(longest) else direct
+            if levels._try_bands(sums, budget):
                 return None
-        levels.refine(signal, kernel, start, marks, y, longest)
+        levels.refine(sums, longest)
 
-    def _try_bands(
-        self,
-        signal: np.ndarray,
-        kernel: np.ndarray,
-        start: int,
-        marks: np.ndarray,
-        y: np.ndarray,
-        budget: float,
-        halvings: int = 0,
-    ) -> bool:
-        """Compute the marked cells by bands of magnitude, if that takes under `budget` cycles."""
-        bands = bands_for(signal, kernel, start, len(y), self.result, halvings)
+    def _try_bands(self, sums: _Sums, budget: float, halvings: int = 0) -> bool:
+        """Compute them by bands of magnitude, if that takes under `budget` cycles."""
+        bands = bands_for(sums.signal, sums.kernel, sums.start, len(sums.y), self.result, halvings)
         if bands is None or bands.cycles > budget:
             return False
-        solve_in_bands(signal, kernel, start, marks, y, bands, self.result, self.threads)
-        for first, stop in clusters(marks, min(len(signal), len(kernel))):
-            cells, outputs = marks[first:stop], y[first * CELL : stop * CELL]
-            rest = *trimmed(signal, kernel, start + first * CELL, len(outputs)), cells, outputs
-            if 2 * len(outputs) <= len(y):  # as at the ends, whose outputs have few terms
-                self.refine(*rest, len(y))
-            elif not self._try_bands(*rest, _costs(*rest[:2], cells, outputs)[1], halvings + 1):
-                self.refine(*rest, 0)
+        solve_in_bands(*sums, bands, self.result, self.threads)
+        for rest in sums.still_marked():
+            if 2 * len(rest.y) <= len(sums.y):  # as at the ends, whose outputs have few terms
+                self.refine(rest, len(sums.y))
+            elif not self._try_bands(rest, rest.direct_cycles(), halvings + 1):
+                self.refine(rest, 0)
         return True
 
-    def _level(
-        self,
-        signal: np.ndarray,
-        kernel: np.ndarray,
-        start: int,
-        marks: np.ndarray,
-        y: np.ndarray,
-        block: int,
-    ) -> None:
+    def _level(self, sums: _Sums, block: int) -> None:
+        signal, kernel, start, marks, y = sums
         blocks = ceil_div(len(y), block)
         sizes = block, start, len(signal), len(kernel), blocks
         job, (measure, judge, transform, multiply, finish) = _launches(
@@ -310,21 +298,13 @@ class _Levels:
             marks >>= self.flagged
         if highest == ROUND_ROUGHLY:
             del arrays  # the correction needs as much memory again
-            self._correct(signal, kernel, start, verdicts[:, ACTION] == ROUND_ROUGHLY, y, block)
+            self._correct(sums, verdicts[:, ACTION] == ROUND_ROUGHLY, block)
 
-    def _correct(
-        self,
-        signal: np.ndarray,
-        kernel: np.ndarray,
-        start: int,
-        rough: np.ndarray,
-        y: np.ndarray,
-        block: int,
-    ) -> None:
+    def _correct(self, sums: _Sums, rough: np.ndarray, block: int) -> None:
         """Sums of residues are small enough to be exact, and give `rough` blocks' last bits."""
         first, last = np.flatnonzero(rough)[[0, -1]].tolist()
-        outputs = y[first * block : (last + 1) * block]
-        *lines, start = trimmed(signal, kernel, start + first * block, len(outputs))
+        outputs = sums.y[first * block : (last + 1) * block]
+        *lines, start = trimmed(sums.signal, sums.kernel, sums.start + first * block, len(outputs))
         exact = empty(outputs.shape, FLOAT64)
         convolve_finite(_residues(lines[0]), _residues(lines[1]), start, exact, self.threads)
         for index in np.flatnonzero(rough[first:]).tolist():  # a block at a time stays in cache

@@ -169,7 +169,7 @@ class Sliced(Plan):
     ) -> Iterator[Any]:
         """The first output and the results of each stretch."""
         part = self.part
-        plain = p._replace(interleave=1, out_first=0, out_step=1, out_shift=0)
+        plain = p.unmapped()
         for outputs in _ranges(p, part, "outputs"):
             pad_left = p.pad_left - outputs.start * p.stride
             child = plain._replace(outputs=len(outputs), pad_left=pad_left)

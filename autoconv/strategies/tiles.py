@@ -14,14 +14,29 @@ from ..problem import Problem, ceil_div, round_up, split
 from ..runtime import linker
 from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
 from ..runtime.memory import allocator
-from .base import Plan, Work, beyond, evenly, sum_block, traffic, turning, work_of
+from . import costs
+from .base import Plan, Work, evenly, sum_block, traffic, turning, work_of
 from .guard import GuardedPlan, Transform, Transformed, guarded_phases
-from .register_tile import bands, tile_cycles
+from .register_tile import FMAS_A_CYCLE, bands, tile_cycles
 
 USUAL_WIDTH = 96  # tiles in a block with many terms
 MANY_VECTORS = 4  # of residues, beside which a few left over cost little
 RULE_1_OCTAVES = 10  # above eps
 SUM_BLOCK = 256  # terms; short, since the inverse transform magnifies a sum's rounding
+QUAD_OVERRUN = 3  # samples past a tile's end that its last transposed load may read
+NEARLY_AS_FULL = 1.04  # a smaller block is taken if it fills at most so many times the lanes
+LINE_BYTES = 1024  # of one channel's outputs in a block, where the weights stay in cache
+ROW_BYTES = 192  # of one term's tiles, where they do not
+ROWS_FOR_A_FAR_BLOCK = 48  # at least, where each set of rows rereads `u` from beyond level 2
+STAGED_TOGETHER, MOST_PHASES_STAGED = 4, 16  # channels; whole sets of phases are stored sooner
+
+# Counts for `Work`, in cycles.
+VECTORS_A_BLOCK = 6  # of tiles, usually
+GATHERING = 3  # times a plain copy's cost, for samples that are not neighbours
+A_RUN = 10  # to start copying one channel's run of samples
+A_PRODUCT, A_PRODUCT_ROW = 30, 8  # to start one of a block's matrix products, and each row of it
+TURNING_A_WEIGHT, A_WEIGHT_PIECE = 0.6, 80
+PACKING_CALL = 10_000
 
 
 class Cut(NamedTuple):
@@ -80,7 +95,7 @@ class Tiles(Transform):
 
     def line_step(self, cut: Cut, tiles: int) -> int:
         """Room for the samples of so many tiles, and for what their last quad overruns."""
-        return tiles * cut.hop + max(cut.pieces * cut.taps, self.size) + 3
+        return tiles * cut.hop + max(cut.pieces * cut.taps, self.size) + QUAD_OVERRUN
 
     def kernels(self, module: str, itemsize: int) -> tuple[int, int]:
         """The addresses of the forward and the inverse transform."""
@@ -106,22 +121,25 @@ class Tiles(Transform):
         products = self.products * terms - self.idle_terms(p, cut)
         lines = p.batch * min(residues, p.outputs)
         vectors = ceil_div(lines * ceil_div(p.outputs, residues * hop), lanes)
-        blocks, channels = ceil_div(vectors, 6), p.groups * p.c_out
+        blocks, channels = ceil_div(vectors, VECTORS_A_BLOCK), p.groups * p.c_out
         weight_bytes = self.products * channels * terms * itemsize
-        scattered = hop * (1 if step == 1 or _runs_across(p) else 3)
-        transform, (reading, writing) = self.transform_cycles + scattered, turning(p)
-        runs = lines / lanes if _runs_across(p) else lines
-        a_weight = 0.6 + self.products / (2 * lanes)
+
+        copying = hop * (1 if step == 1 or _runs_across(p) else GATHERING)
+        a_vector = self.transform_cycles + copying  # of tiles, on its way in or out
+        a_channel = A_RUN * (lines / lanes if _runs_across(p) else lines)
+        turning_in, turning_out = turning(p)
+        a_block = costs.A_BLOCK + self.products * (A_PRODUCT + A_PRODUCT_ROW * p.c_out)
+        a_weight = TURNING_A_WEIGHT + self.products / (FMAS_A_CYCLE * lanes)
         return Work(
-            call=8000,
+            call=costs.GUARDED_CALL,
             arithmetic=p.groups * products * tile_cycles(p.c_out, vectors),
-            reading=p.groups * (vectors * terms * transform + 10 * runs * p.c_in) + reading,
-            writing=channels * (vectors * transform + 10 * runs) + writing,
-            steps=p.groups * (blocks * (600 + self.products * (30 + 8 * p.c_out)) + 200 * lines),
+            reading=p.groups * (vectors * terms * a_vector + a_channel * p.c_in) + turning_in,
+            writing=channels * (vectors * a_vector + a_channel) + turning_out,
+            steps=p.groups * (blocks * a_block + costs.A_SCREENED_LINE * lines),
             **traffic(p, weight_bytes, blocks),
-            packing=channels * (terms * piece_taps * a_weight + 80 * pieces),
-            packing_memory=beyond(weight_bytes, machine.profile().level_2) / 4,
-            packing_call=10_000,
+            packing=channels * (terms * piece_taps * a_weight + A_WEIGHT_PIECE * pieces),
+            packing_memory=costs.packing_memory(weight_bytes),
+            packing_call=PACKING_CALL,
         )
 
     def whole_plan(self, p: Problem, threads: int) -> Plan:
@@ -139,7 +157,7 @@ def _fullest(unit: int, units: int, width: int, tile: int) -> int:
         return whole * round_up(count * unit, tile) + round_up(rest * unit, tile)
 
     least = min(map(lanes_used, counts))
-    return next(count for count in counts if lanes_used(count) <= 1.04 * least)
+    return next(count for count in counts if lanes_used(count) <= NEARLY_AS_FULL * least)
 
 
 def block_of_tiles(
@@ -198,33 +216,32 @@ def _across(strategy: Tiles, itemsize: int) -> Across:
 
 class TiledPlan(GuardedPlan):
     def __init__(self, strategy: Tiles, p: Problem, threads: int) -> None:
-        isa, itemsize, l2 = machine.isa(), p.dtype.itemsize, machine.profile().level_2
-        lanes, products = isa.lanes(itemsize), strategy.products
+        isa, profile, itemsize = machine.isa(), machine.profile(), p.dtype.itemsize
+        lanes, products, l2 = isa.lanes(itemsize), strategy.products, profile.level_2
         self.strategy, self.work, self.cut = strategy, work_of(strategy, p), strategy.cut(p)
         self.packing = strategy.name, itemsize, p.open_ends
         phases, _, _, hop, terms = self.cut
         # Wide blocks reread the weights less often; narrow ones keep their tiles in cache.
         weights_stay = products * terms * p.c_out * itemsize <= l2 // 2
         tile = isa.tile_columns(isa.tile_rows) * lanes
-        wanted = round_up(max(1, (1024 // hop if weights_stay else 192) // itemsize), tile)
+        row_bytes = LINE_BYTES // hop if weights_stay else ROW_BYTES
+        wanted = round_up(max(1, row_bytes // itemsize), tile)
         block, blocks = block_of_tiles(p, self.cut, wanted, tile, lanes if _runs_across(p) else 1)
         items, tiles, residues = block
         width = round_up(items * tiles * residues, lanes)
 
-        rows = l2 // 4 // (products * width * itemsize)
-        if products * terms * width * itemsize > l2 // 2:  # each set of rows rereads `u` from afar
-            rows = max(rows, 48)
+        rows = l2 // 4 // (products * width * itemsize)  # so that `z` takes a quarter of level 2
+        if products * terms * width * itemsize > l2 // 2:
+            rows = max(rows, ROWS_FOR_A_FAR_BLOCK)
         rows = min(rows, ceil_div(p.c_out * blocks, tasks_wanted(self.work.cycles, threads)))
         rows = min(p.c_out, evenly(p.c_out, rows, isa.tile_rows))
 
         plane = odd_lines(items * residues * strategy.line_step(self.cut, tiles), itemsize)
-        staged = max(
-            1,
-            (machine.profile().staged_runs if _runs_across(p) else machine.profile().staged_lines)
-            // (plane * itemsize),
-        )
-        channels = min(p.c_in, round_up(ceil_div(staged, phases), 4))
-        rows_staged = min(rows, round_up(staged, max(4, min(p.interleave, 16))))
+        room = profile.staged_runs if _runs_across(p) else profile.staged_lines
+        planes = max(1, room // (plane * itemsize))
+        channels = min(p.c_in, round_up(ceil_div(planes, phases), STAGED_TOGETHER))
+        whole_sets = max(STAGED_TOGETHER, min(p.interleave, MOST_PHASES_STAGED))
+        rows_staged = min(rows, round_up(planes, whole_sets))
         u_step, z_step = odd_lines(terms * width, itemsize), odd_lines(rows * width, itemsize)
         scratch = Scratch()
         scratch.take(max(channels * phases, rows_staged) * plane)

@@ -54,11 +54,25 @@ def window_of(p: Problem, x: np.ndarray, start: int, count: int) -> np.ndarray:
     return padded_window(x, first, first + (count - 1) * p.stride + p.span, p.mode)
 
 
-def store(p: Problem, y: np.ndarray, start: int, results: np.ndarray) -> None:
-    """Put the results for outputs from `start` where the problem's index map says."""
+def store(
+    p: Problem, y: np.ndarray, start: int, results: np.ndarray, bias: np.ndarray | None = None
+) -> None:
+    """Put the results for outputs from `start`, with their bias, where the index map says."""
     for phase in range(p.interleave):
-        first = p.out_first + start * p.out_step + phase * p.out_shift
-        dropped = max(0, ceil_div(-first, p.out_step))
-        places = y[..., first + dropped * p.out_step :: p.out_step]
-        kept = results[:, phase :: p.interleave, dropped : dropped + places.shape[-1]]
+        offsets = None if bias is None else bias[phase :: p.interleave, None]
+        store_phase(
+            y, p.landing(start, phase), p.out_step, results[:, phase :: p.interleave], offsets
+        )
+
+
+def store_phase(
+    y: np.ndarray, first: int, hop: int, results: np.ndarray, bias: np.ndarray | None
+) -> None:
+    """The one way out of a plan in NumPy. It drops what lands outside `y`."""
+    dropped = max(0, ceil_div(-first, hop))
+    places = y[..., first + dropped * hop :: hop]
+    kept = results[..., dropped : dropped + places.shape[-1]]
+    if bias is None:
         places[..., : kept.shape[-1]] = kept
+    else:
+        np.add(kept, bias, out=places[..., : kept.shape[-1]], casting="unsafe")
