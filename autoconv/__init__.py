@@ -11,15 +11,19 @@ from .pooling import avg_pool1d, max_pool1d
 from .prepared import Prepared, prepare, prepare_transpose
 from .runtime.threads import get_num_threads, set_num_threads
 from .strategies import available_strategies
-from .stream import Stream
 
 if TYPE_CHECKING:
+    from .network.fused import Network, fuse
+    from .network.graph import NotFusable
+    from .network.stream import Stream
     from .tuning import tune
 
 __version__ = "0.1.0"
 __all__ = [
     "Conv1d",
     "Explanation",
+    "Network",
+    "NotFusable",
     "Prepared",
     "Stream",
     "available_strategies",
@@ -29,6 +33,7 @@ __all__ = [
     "conv_transpose1d",
     "explain",
     "explain_transpose",
+    "fuse",
     "get_num_threads",
     "max_pool1d",
     "prepare",
@@ -36,12 +41,19 @@ __all__ = [
     "set_num_threads",
     "tune",
 ]
+_LOADED_LATER = {
+    "tune": ".tuning",
+    "fuse": ".network.fused",
+    "Network": ".network.fused",
+    "NotFusable": ".network.graph",
+    "Stream": ".network.stream",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Load the tuner and the adapters only when they are used."""
-    if name == "tune":
-        return importlib.import_module(".tuning", __name__).tune
+    """Load the tuner, networks and the adapters only when they are used."""
+    if name in _LOADED_LATER:
+        return getattr(importlib.import_module(_LOADED_LATER[name], __name__), name)
     if name in ("signal", "ndimage", "torch", "onnx"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

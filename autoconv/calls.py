@@ -142,6 +142,22 @@ def _plan_layer(
     return planner(p)
 
 
+@dispatch.remembered
+def times_in_steps(layer: Layer, p: Problem, threads: int) -> dict[str, float]:
+    """Nanoseconds for the candidates of a network, as `plan_in_steps` runs them."""
+    layer = checked_strategy(layer, p)
+    child = transposed.main_child(p) if layer.transposed else p
+    times = dispatch.compiled_times(child, dispatch.Settings(threads, True, layer.strategy))
+    share = child.c_out * child.taps / (p.c_out * p.taps)  # of the phases, if they are two sets
+    return {name: time / min(share, 1) for name, time in times.items()}
+
+
+def plan_in_steps(layer: Layer, p: Problem, candidate: str, threads: int) -> Plan:
+    """For floats. It neither turns arrays nor scatters, as both take Python between launches."""
+    planner = partial(dispatch.plan, settings=dispatch.Settings(threads, True, candidate))
+    return transposed.Transposed(p, planner) if layer.transposed else planner(p)
+
+
 def planned(layer: Layer, p: Problem) -> Problem:
     length, outputs = planned_lengths(layer, p.length, p.outputs)
     return p._replace(length=length, outputs=outputs)

@@ -145,6 +145,17 @@ def choose(p: Problem, settings: Settings, by: Predictor | None = None) -> Strat
     return STRATEGIES[min(times, key=times.__getitem__)]
 
 
+@remembered
+def compiled_times(p: Problem, settings: Settings) -> dict[str, float]:
+    """Nanoseconds for the likely winners; without those that work in NumPy, unless asked for."""
+    times = _contenders(p, settings, predictor())
+    if settings.strategy and not times.keys().isdisjoint(s.name for s in named(settings.strategy)):
+        return times
+    compiled = [strategy for strategy in _ALL if strategy.compiled]
+    times = {name: time for name, time in times.items() if STRATEGIES[name].compiled}
+    return times or predictor().nanoseconds(p, settings.threads, True, compiled, True)
+
+
 def _turns(p: Problem, settings: Settings) -> bool:
     """Whether turning channels-last arrays first is expected to beat every candidate on them."""
     channels_last = p.channels_last_input or p.channels_last_output

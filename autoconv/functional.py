@@ -11,6 +11,14 @@ from .destination import run_into
 from .runtime.subnormals import flushing, unflushed
 from .runtime.threads import pool
 from .specification import ORDINARY, Layer
+from .strategies.base import Weights
+
+
+def _traced(
+    layer: Layer, x: Any, weight: np.ndarray, bias: np.ndarray | None, out: Any, kept: Any
+) -> Any:
+    own = kept or Weights(weight.copy(), None if bias is None else bias.copy())
+    return x.through_layer(layer, own, out)
 
 
 def apply(
@@ -24,7 +32,10 @@ def apply(
     """A layer on a user's `input` and `out`, neither of which is checked yet."""
     if flushing():
         return unflushed(apply, layer, input, weight, bias, out, kept)
-    x = input if type(input) is np.ndarray else as_array("input", input)
+    if type(x := input) is not np.ndarray:
+        if hasattr(input, "through_layer"):  # `fuse` is tracing
+            return _traced(layer, input, weight, bias, out, kept)
+        x = as_array("input", input)
     flags = x.flags
     turned = ORDINARY if out is None and flags.c_contiguous else layouts(x, out)
     call = call_for(layer, x.shape, x.dtype, flags.aligned, pool.threads, turned)

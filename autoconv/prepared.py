@@ -1,18 +1,22 @@
 """Layers that own their weights, and so pack and transform them only once."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .arguments import Integer, Padding, arrays, describe, describe_transposed
 from .functional import apply
+from .lazy import cached_property
 from .problem import PADDING_MODES
 from .runtime.memory import aligned_empty
 from .specification import Layer
 from .strategies.base import Weights
-from .stream import Stream
+
+if TYPE_CHECKING:
+    from .network.layer_stream import LayerStreamings
+    from .network.stream import Stream
 
 
 def _own_copy(array: np.ndarray) -> np.ndarray:
@@ -33,9 +37,15 @@ class Prepared:
         weights = self._weights
         return apply(self._layer, input, weights.weight, weights.bias, out, weights)
 
-    def stream(self) -> Stream:
+    @cached_property
+    def _streamings(self) -> "LayerStreamings":
+        from .network.layer_stream import LayerStreamings  # here, to keep start-up short
+
+        return LayerStreamings(self._layer, self._weights)
+
+    def stream(self) -> "Stream":
         """Start applying the layer to a signal that arrives in chunks."""
-        return Stream(self._layer, self._weights)
+        return self._streamings.stream()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Only public arguments: packed forms are for one CPU, and internals for one release.

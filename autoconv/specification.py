@@ -60,9 +60,10 @@ class Layer:
             return total // 2, total - total // 2
         return {"valid": (0, 0), "causal": (reach, 0), "full": (reach, reach)}[self.padding]
 
-    def outputs(self, length: int) -> int:
-        """The result's length, which is not positive if the input is too short."""
-        padding = sum(self.pad_widths(length))
+    def outputs(self, length: Any, widths: tuple[int, int] | None = None) -> Any:
+        """The result's length, not positive if the input is too short. Given the widths of the
+        padding, it takes a symbolic length too."""
+        padding = sum(widths or self.pad_widths(length))
         if self.transposed:
             return (length - 1) * self.stride + self.span + self.output_padding - padding
         return (length + padding - self.span) // self.stride + 1

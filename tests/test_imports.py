@@ -19,7 +19,7 @@ LAYERS = [
     {"__init__", "__main__", "cli", "torch", "onnx", "importing"},
     {"signal", "ndimage", "filtering"},
     {"tuning"},
-    {"functional", "prepared", "stream", "layer", "gradients", "explanation", "network", "pooling"},
+    {"functional", "prepared", "layer", "gradients", "explanation", "network", "pooling"},
     {"calls", "arguments", "specification", "destination"},
     {"dispatch"},
     {"table"},

@@ -47,7 +47,8 @@ def tasks_wanted(cycles: float, threads: int) -> int:
     return max(balancing, int(cycles / CYCLES_A_TASK))
 
 
-def _words(job: Iterable[Any], kept: list[np.ndarray]) -> list[int]:
+def words_of(job: Iterable[Any], kept: list[np.ndarray]) -> list[int]:
+    """A record's fields. The arrays whose addresses are among them are added to `kept`."""
     words: list[int] = []
     for field in job:
         if type(field) is int:
@@ -56,7 +57,7 @@ def _words(job: Iterable[Any], kept: list[np.ndarray]) -> list[int]:
             kept.append(field)
             words.append(field.ctypes.data)
         else:
-            words += _words(field, kept)
+            words += words_of(field, kept)
     return words
 
 
@@ -115,7 +116,7 @@ def describe_launch(
         task=linker.address(task, itemsize, *variant),
         runner=linker.address("launch.run_together", 4) if threads > 1 else 0,
         tasks=tasks,
-        at_once=max(threads, ceil_div(tasks, parts)),
+        at_once=round_up(ceil_div(tasks, parts), threads),
         cycles=CYCLES_UNWATCHED + 1 if parts > 1 else int(cycles / threads),
         threads=threads,
         scratch_start=8 * SLOT * (1 + threads),
@@ -124,7 +125,7 @@ def describe_launch(
         release_gil=int(cycles > machine.profile().cycles_a_thread),
     )
     kept: list[np.ndarray] = []
-    return Description(head, array("q", (*problem[:-1], *_words(job, kept))).tobytes(), kept)
+    return Description(head, array("q", (*problem[:-1], *words_of(job, kept))).tobytes(), kept)
 
 
 def with_workspace(description: Description, kernel: str) -> Launcher:

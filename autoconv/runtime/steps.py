@@ -70,7 +70,7 @@ def call_step(description: Description, function: Callable[..., object], *argume
 
 def needs_of(descriptions: Iterable[Description]) -> Description:
     """A description that asks for as much as the most demanding of these."""
-    heads = [described.head for described in descriptions]
+    heads = [described.head for described in descriptions] + [records.Launch(0)]
     threads = max(head.threads for head in heads)
     head = records.Launch(
         task=0,

@@ -1,0 +1,1 @@
+"""Whole networks in one native call. docs/architecture.md has the way through these files."""

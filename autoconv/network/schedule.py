@@ -1,0 +1,135 @@
+"""Everything that is decided about a network for a range of sizes, before any plan is made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..lazy import cached_property
+from ..problem import FLOAT32, FLOAT64
+from ..runtime.launcher import useful_threads
+from ..table.prediction import NANOSECONDS_A_CYCLE
+from .arena import LINE, Lifetime, Shape, placed
+from .choices import Choice, Chooser, Layouts, Place, places_in, problem_of
+from .graph import Graph, Node
+from .pacing import Pacing, pace_whole
+from .sizes import at_most
+from .stage_steps import cycles_of
+from .stages import Run, Stage, into_runs, with_own_outputs
+
+NANOSECONDS_A_LAUNCH = 150
+
+
+@dataclass
+class Memory:
+    """Where the values are, in bytes."""
+
+    places: dict[Node, tuple[int, int, Shape]]  # the offset, the samples and the shape
+    homes: dict[Node, tuple[int, int, Shape]]
+    size: int
+
+
+@dataclass
+class Schedule:
+    graph: Graph
+    runs: list[tuple[Run, Pacing]]
+    symbols: Sequence[int]  # the largest that it serves
+    chooser: Chooser
+    given: Layouts  # of the inputs and outputs
+
+    @classmethod
+    def of_whole(
+        cls,
+        graph: Graph,
+        symbols: Sequence[int],
+        threads: int,
+        chooser: Chooser,
+        turned_inputs: Sequence[bool],
+        turned_outputs: Sequence[bool],
+    ) -> "Schedule":
+        graph = with_own_outputs(graph)
+        runs = [(run, pace_whole(run, symbols, threads)) for run in into_runs(graph, symbols)]
+        return cls(
+            graph, runs, symbols, chooser, given_layouts(graph, turned_inputs, turned_outputs)
+        )
+
+    @cached_property
+    def places(self) -> dict[Stage, Place]:
+        found: dict[Stage, Place] = {}
+        for run, pacing in self.runs:
+            tops = {stage: at_most(stage.length, self.symbols) for stage in run.stages}
+            found |= places_in(run, pacing, tops)
+        return found
+
+    @cached_property
+    def _of_floats(self) -> dict[Stage, Place]:
+        """The stages that the table knows of. Only a layer's stream has others."""
+        return {s: place for s, place in self.places.items() if s.last.dtype in (FLOAT32, FLOAT64)}
+
+    @cached_property
+    def layouts(self) -> Layouts:
+        ordinary = {node: False for stage in self.places for node in stage.writes}
+        return ordinary | self.chooser.layouts(self._of_floats, self.given)
+
+    @cached_property
+    def choices(self) -> dict[Stage, Choice]:
+        return {
+            stage: self.chooser.choice(stage, place, self.layouts)
+            for stage, place in self._of_floats.items()
+            if stage.last.operation == "layer"
+        }
+
+    def nanoseconds(self, stage: Stage) -> float:
+        """That a call is expected to spend on it."""
+        place = self.places[stage]
+        if stage in self.choices:
+            return place.launches * self.choices[stage].nanoseconds
+        cycles = cycles_of(stage, problem_of(stage, place, self.layouts))
+        each = NANOSECONDS_A_CYCLE * cycles / useful_threads(cycles, place.threads)
+        return place.launches * (each + NANOSECONDS_A_LAUNCH)
+
+    def _shape(self, node: Node, items: int, samples: int) -> Shape:
+        return Shape.of(node, items, samples, self.layouts[node])
+
+    def local_memory(self, run: Run, pacing: Pacing) -> Memory:
+        """One thread's. A value that never leaves home has no other place."""
+        order = {stage: index for index, stage in enumerate(run.stages)}
+        shapes, lifetimes, homes = {}, [], {}
+        for node, room in pacing.rooms.items():
+            if room.is_shared:
+                shapes[node] = self._shape(node, pacing.items, room.capacity)
+                first, last = order[run.producers[node]], order[run.readers[node][-1][0]]
+                lifetimes.append(Lifetime(node, shapes[node].size, first, last))
+        offsets, size = placed(lifetimes)
+        for node, room in pacing.rooms.items():
+            samples = room.history if room.is_shared else room.capacity
+            shape = self._shape(node, pacing.items, samples)
+            homes[node], size = (size, samples, shape), size + shape.size + -shape.size % LINE
+        places = {n: (offsets[n], pacing.rooms[n].capacity, shape) for n, shape in shapes.items()}
+        return Memory(places, homes, size)
+
+    @cached_property
+    def store(self) -> Memory:
+        """For the values that one run leaves to others."""
+        spans: dict[Node, list[int]] = {}
+        for index, (run, _) in enumerate(self.runs):
+            spans |= {
+                n: [index, index]
+                for s in run.stages
+                for n in s.writes
+                if n in run.stored and n not in self.given
+            }
+            for view in (view for stage in run.stages for view in stage.reads):
+                if view.node in spans:
+                    spans[view.node][1] = index
+        samples = {node: at_most(node.length, self.symbols) for node in spans}
+        shapes = {node: self._shape(node, self.symbols[0], samples[node]) for node in spans}
+        offsets, size = placed(Lifetime(node, shapes[node].size, *spans[node]) for node in spans)
+        return Memory(
+            {node: (offsets[node], samples[node], shapes[node]) for node in spans}, {}, size
+        )
+
+
+def given_layouts(graph: Graph, inputs: Sequence[bool], outputs: Sequence[bool]) -> Layouts:
+    layouts = {node: inputs[node.setting] for node in graph.nodes if node.operation == "input"}
+    return layouts | {
+        view.node: turned for view, turned in zip(graph.outputs, outputs, strict=True)
+    }
