@@ -5,8 +5,10 @@ numba types and lowers the kernel; LLVM then optimises it once, for the chosen i
 cost, and could not compile for another instruction set.
 """
 
+import gc
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -19,10 +21,10 @@ from numba.core import (
     lowering,
     typed_passes,
     types,
+    typing,
     untyped_passes,
 )
 from numba.core.compiler_machinery import PassManager
-from numba.core.registry import cpu_target
 
 from ..kernels.language import hints
 from ..kernels.records import SYMBOL_PREFIX
@@ -40,6 +42,30 @@ PASSES = (
     typed_passes.NopythonTypeInference,
     typed_passes.IRLegalization,
 )
+
+
+class _Typing(typing.Context):
+    """Knows only Python's built-ins, and remembers each call that it has resolved.
+
+    numba's own context tries NumPy's rules too, and anew at every operator.
+    """
+
+    def load_additional_registries(self) -> None:
+        return
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        if keywords:
+            return super().resolve_function_type(function, arguments, keywords)
+        return self._resolved(function, tuple(arguments), target.itemsize)
+
+    @cache  # noqa: B019 - there is one context
+    def _resolved(self, function: Any, arguments: Any, itemsize: int) -> Any:
+        return super().resolve_function_type(function, arguments, {})
+
+
+@cache
+def _context() -> Any:
+    return cpu.CPUContext(_Typing())
 
 
 class _Pipeline(compiler.CompilerBase):
@@ -65,9 +91,7 @@ def _lower(function: Callable[..., Any], symbol: str) -> Any:
     flags = compiler.Flags()
     flags.nrt, flags.error_model = False, "numpy"
     flags.fastmath = cpu.FastMathOptions({"contract"})
-    pipeline = _Pipeline(
-        cpu_target.typing_context, cpu_target.target_context, None, parameters, result, flags, {}
-    )
+    pipeline = _Pipeline(_context().typing_context, _context(), None, parameters, result, flags, {})
     state = pipeline.state
     state.cr = state  # what a pipeline returns
     with compiler.ConfigStack().enter(flags):
@@ -137,6 +161,19 @@ def optimised_module(
     return module
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """numba makes so many objects that Python would search the whole program for garbage, often."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def compile_kernel(
     name: str, variant: tuple[Any, ...], itemsize: int, isa: Isa, symbol: str
 ) -> tuple[bytes, list[str]]:

@@ -43,6 +43,7 @@ def blocks(p: Problem, elements_an_output: int, least: int = 1) -> Iterator[tupl
     outputs = max(least, BLOCK_ELEMENTS // elements_an_output)
     width = ceil_div(p.outputs, ceil_div(p.outputs, outputs))
     items = max(1, min(outputs // width, BLOCK_ELEMENTS // (p.groups * p.c_in * p.span)))
+    items = ceil_div(p.batch, ceil_div(p.batch, items))  # evenly, so that blocks share a plan
     for item in range(0, p.batch, items):
         for start in range(0, p.outputs, width):
             yield slice(item, item + items), start, min(width, p.outputs - start)
