@@ -171,7 +171,9 @@ def _draw(rows: list[reports.Row], title: str, path: Path) -> None:
 @app.command()
 def explain(
     context: typer.Context,
-    sizes: Annotated[str | None, typer.Argument(metavar=SIZES, help="The problem.")] = None,
+    sizes: Annotated[
+        str | None, typer.Argument(metavar=f"{SIZES}|MODEL", help="A problem, or an ONNX file.")
+    ] = None,
     shape: Annotated[str | None, typer.Option(metavar=SIZES, help="The same, as for tune.")] = None,
     stride: Stride = 1,
     padding: Padding = "0",
@@ -183,11 +185,15 @@ def explain(
     channels_last: ChannelsLast = "none",
     prepared: Prepared = False,
 ) -> None:
-    """Say which strategy a problem would get, and why."""
+    """Say which strategy a problem would get, or what of an ONNX model runs where, and why."""
     with _plain_errors():
         if (sizes is None) == (shape is None):
             raise ValueError(f"give one shape, as in `autoconv explain 1,80,384,3000,3` ({SIZES})")
         options = _options(context)
+        if sizes and (sizes.lower().endswith((".onnx", ".ort")) or Path(sizes).is_file()):
+            if options or prepared:
+                raise ValueError("options describe a shape, and do not apply to a model")
+            return typer.echo(_explain_model(Path(sizes)))
         options.pop("channels_last", None)
         described = layer_of(_shape(sizes or shape or ""), **options, prepared=prepared)
         layouts = layouts_of(channels_last, described[0])
@@ -195,6 +201,19 @@ def explain(
             for warning in reports.find().warnings:
                 _warn(warning)
         typer.echo(explain_layer(*described, get_num_threads(), layouts))
+
+
+def _explain_model(path: Path) -> object:
+    try:
+        from .onnx import InferenceSession
+    except ImportError:
+        raise ValueError(
+            "a model needs onnx and onnxruntime, which the extra `onnx` installs"
+        ) from None
+    try:
+        return InferenceSession(path).explain()
+    except Exception as error:  # ONNX Runtime's have no base class of their own
+        raise ValueError(error) from None
 
 
 @app.command()

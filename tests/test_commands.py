@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from onnx_models import model_of
 from processes import run
 
 from autoconv import machine
@@ -116,9 +117,22 @@ def test_explain_names_the_entries_measured_here(table_path, cli):
     assert "measured here  1,80,384,300,3 float32 2 threads" in text
 
 
+def test_explain_a_model(cache, cli, tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(model_of("h = Conv(x, w) r = Relu(h) y = Softmax(r)").SerializeToString())
+    lines = [" ".join(line.split()) for line in cli("explain", str(path)).stdout.splitlines()]
+    assert lines[0] == "autoconv runs 1 convolution in 1 region."
+    assert {"autoconv 2 nodes: 1 Conv, 1 Relu", "Softmax y: autoconv has no such operator"} < {
+        *lines
+    }
+    path.write_text("Conv")
+    assert "Protobuf parsing failed" in cli("explain", str(path), status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
+        ("explain model.onnx --stride 2", "do not apply to a model"),
         ("explain", "give one shape"),
         ("explain 1,2,3", "five positive sizes"),
         ("explain 1x2x3x4x5", "must be N,C_in,C_out,F,K"),
