@@ -13,6 +13,7 @@ from .runtime.threads import get_num_threads, set_num_threads
 from .strategies import available_strategies
 
 if TYPE_CHECKING:
+    from .filtering.numpys import convolve, correlate
     from .network.fused import Network, fuse
     from .network.graph import NotFusable
     from .network.stream import Stream
@@ -31,6 +32,8 @@ __all__ = [
     "conv1d",
     "conv1d_backward",
     "conv_transpose1d",
+    "convolve",
+    "correlate",
     "explain",
     "explain_transpose",
     "fuse",
@@ -43,6 +46,8 @@ __all__ = [
 ]
 _LOADED_LATER = {
     "tune": ".tuning",
+    "convolve": ".filtering.numpys",
+    "correlate": ".filtering.numpys",
     "fuse": ".network.fused",
     "Network": ".network.fused",
     "NotFusable": ".network.graph",
@@ -53,7 +58,8 @@ _LOADED_LATER = {
 def __getattr__(name: str) -> Any:
     """Load the tuner, networks and the adapters only when they are used."""
     if name in _LOADED_LATER:
-        return getattr(importlib.import_module(_LOADED_LATER[name], __name__), name)
+        found = getattr(importlib.import_module(_LOADED_LATER[name], __name__), name)
+        return globals().setdefault(name, found)  # since this look-up would outlast a short call
     if name in ("signal", "ndimage", "torch", "onnx"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -118,9 +118,9 @@ def test_filtering_along_any_axis_copies_no_whole_array(axis, taps, order, rng, 
     monkeypatch.setattr(memory, "_spare", deque(maxlen=0))  # reused memory would go uncounted
     shape = np.roll([16_000, 24, 30], axis)
     x, h = np.asarray(rng.standard_normal(shape, np.float32), order=order), rng.random(taps, "f")
-    signal.convolve(x, h, "same", axis)  # compiles, outside the count
+    signal.convolve(x, h, "same", axis=axis)  # compiles, outside the count
     tracemalloc.start()
-    y = signal.convolve(x, h, "same", axis)
+    y = signal.convolve(x, h, "same", axis=axis)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.6 * y.nbytes  # results have an eighth to spare

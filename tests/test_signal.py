@@ -1,4 +1,4 @@
-"""autoconv.signal against scipy.signal, and where it differs on purpose."""
+"""signal.convolve and correlate: the two arrays' symmetry, `axis=` and `max_lag=`."""
 
 import itertools
 
@@ -35,11 +35,12 @@ def assert_near(result, wanted):
     """Accuracy rule 3, in units of the largest output. Exact for integers."""
     assert result.shape == wanted.shape
     eps = np.finfo(result.dtype).eps if result.dtype.kind in "fc" else 0
-    assert np.abs(result - wanted).max() <= 400 * eps * max(1, np.abs(wanted).max())
+    assert np.abs(result - wanted).max(initial=0) <= 400 * eps * np.abs(wanted).max(initial=1)
 
 
 def assert_matches(name, x, taps, mode):
-    result = getattr(signal, name)(x, taps, mode)
+    axis = None if x.ndim == taps.ndim == 1 else -1
+    result = getattr(signal, name)(x, taps, mode, axis=axis)
     assert_near(result, by_scipy(name, x, taps, mode))
     return result
 
@@ -94,7 +95,7 @@ def test_only_the_taps_are_conjugated_whichever_is_longer(name, mode, kinds, len
         ("complex64", "float32", "complex64"),
         ("int8", "int8", "int64"),
         ("uint64", "int8", "int64"),
-        ("bool", "bool", "int64"),
+        ("bool", "int8", "int64"),
     ],
 )
 @pytest.mark.parametrize(("length", "size"), [(30, 4), (4, 30)])
@@ -130,7 +131,7 @@ def test_any_axis_and_broadcasting(name, mode, rows, lengths, kinds, data):
     from_end = -data.draw(st.integers(1, x.ndim if taps.ndim == 1 else min(x.ndim, taps.ndim)))
     x, taps = (a if a.ndim == 1 else np.moveaxis(a, -1, from_end).copy() for a in (x, taps))
     axis = data.draw(st.sampled_from([from_end, from_end + x.ndim, np.int8(from_end)]))
-    assert_near(getattr(signal, name)(x, taps, mode, axis), np.moveaxis(wanted, -1, from_end))
+    assert_near(getattr(signal, name)(x, taps, mode, axis=axis), np.moveaxis(wanted, -1, from_end))
 
 
 @every_mode
@@ -141,9 +142,9 @@ def test_an_axis_as_fftconvolve_takes_it(mode, axis, filters, rng):
     shape = [7 if i == axis else n if filters == "each" else 1 for i, n in enumerate(x.shape)]
     taps = rng.standard_normal(shape)
     wanted = scipy.signal.fftconvolve(x, taps, mode, axes=axis)
-    assert_near(signal.convolve(x, taps, mode, axis), wanted)
+    assert_near(signal.convolve(x, taps, mode, axis=axis), wanted)
     if filters == "one":
-        assert_near(signal.convolve(x, taps.ravel(), mode, axis), wanted)
+        assert_near(signal.convolve(x, taps.ravel(), mode, axis=axis), wanted)
 
 
 @both_functions
@@ -228,7 +229,7 @@ def test_no_rows(mode):
     count = len(signal.convolve(np.ones(9), np.ones(3), mode))
     result = signal.convolve(np.ones((9, 0), np.int8), [1, 2, 3], mode, axis=0)
     assert (result.shape, result.dtype) == ((count, 0), np.int64)
-    assert signal.convolve(np.ones(9), np.ones((0, 3)), mode).shape == (0, count)
+    assert signal.convolve(np.ones(9), np.ones((0, 3)), mode, axis=-1).shape == (0, count)
 
 
 @both_functions
@@ -241,30 +242,82 @@ def test_no_rows(mode):
         ({"axis": 1}, np.exceptions.AxisError, "axis 1 is out of bounds"),
         ({"axis": -1.0}, TypeError, "axis must be an integer, not -1.0"),
         ({"axis": False}, TypeError, "axis must be an integer"),
-        ({"axis": None}, TypeError, "axis must be an integer"),
-        ({"x": np.ones(0)}, ValueError, "x has no samples"),
-        ({"taps": []}, ValueError, "taps has no samples"),
-        ({"x": 1.0}, ValueError, r"x of shape \(\) and taps .* at least one dimension"),
-        ({"taps": 1.0}, ValueError, r"taps of shape \(\) must both have at least one dimension"),
-        ({"x": ["a", "b"]}, TypeError, "x must hold numbers"),
-        ({"taps": [None]}, TypeError, "taps must hold numbers"),
-        ({"x": [[1], [2, 3]]}, ValueError, "x is not an array"),
-        ({"x": np.ma.ones(9)}, TypeError, "x is a masked array"),
-        ({"taps": np.ma.ones(3)}, TypeError, "taps is a masked array"),
+        ({"method": "fast"}, ValueError, "method flags are .* not 'fast'"),
+        ({"in1": np.ones(0)}, ValueError, "in1 has no samples"),
+        ({"in2": []}, ValueError, "in2 has no samples"),
+        ({"in1": 1.0}, ValueError, r"in1 of shape \(\) and in2 .* at least one dimension"),
+        ({"in2": 1.0}, ValueError, r"in2 of shape \(\) must both have at least one dimension"),
+        ({"in1": ["a", "b"]}, TypeError, "in1 must hold numbers"),
+        ({"in2": [None]}, TypeError, "in2 must hold numbers"),
+        ({"in1": [[1], [2, 3]]}, ValueError, "in1 is not an array"),
+        ({"in1": np.ma.ones(9)}, TypeError, "in1 is a masked array"),
+        ({"in2": np.ma.ones(3)}, TypeError, "in2 is a masked array"),
         (
-            {"x": np.ones((2, 9)), "taps": np.ones((3, 3))},
+            {"in1": np.ones((2, 9)), "in2": np.ones((3, 3))},
             ValueError,
-            r"x of shape \(2, 9\) and taps of shape \(3, 3\) do not broadcast",
+            r"in1 of shape \(2, 9\) and in2 of shape \(3, 3\) do not broadcast",
         ),
         (
-            {"x": np.ones((9, 2, 2)), "taps": np.ones((2, 2)), "axis": 0},
+            {"in1": np.ones((9, 2, 2)), "in2": np.ones((2, 2)), "axis": 0},
             ValueError,
             "do not both have the axis",
         ),
     ],
 )
 def test_errors_name_the_argument(name, change, error, message):
-    function, good = getattr(signal, name), {"x": np.ones(9), "taps": np.ones(3)}
+    function, good = getattr(signal, name), {"in1": np.ones(9), "in2": np.ones(3), "axis": -1}
     function(**good)  # what is remembered of this call must not let the next one through
     with pytest.raises(error, match=message):
         function(**good | change)
+
+
+@every_mode
+@pytest.mark.parametrize("kind", [np.float64, np.complex128, np.int64, np.longdouble])
+@pytest.mark.parametrize(("length", "size"), [(50, 50), (40, 7), (7, 41), (9000, 8000)])
+def test_max_lag_keeps_those_of_the_modes_lags(mode, kind, length, size, rng):
+    x, y = whole_numbers(rng, length, kind), whole_numbers(rng, size, kind)
+    if kind is np.longdouble:
+        x, y = x[:90], y[:80]
+    full = scipy.signal.correlation_lags(len(x), len(y))
+    start = (
+        (len(y) - 1) // 2 if mode == "same" else min(len(x), len(y)) - 1 if mode == "valid" else 0
+    )
+    everything = signal.correlate(x, y, mode)
+    lags = full[start:][: len(everything)]
+    for most in 0, 3, 45, 10**6:
+        assert_near(signal.correlate(x, y, mode, max_lag=most), everything[abs(lags) <= most])
+
+
+def test_max_lag_along_an_axis(rng):
+    x = whole_numbers(rng, (3000, 4))
+    assert_near(
+        signal.correlate(x, x, axis=0, max_lag=5), signal.correlate(x, x, axis=0)[2994:3005]
+    )
+    with pytest.raises(ValueError, match="max_lag needs 1-D arrays or axis="):
+        signal.correlate(x, x, max_lag=5)
+    with pytest.raises(ValueError, match="max_lag must not be negative"):
+        signal.correlate(x, x, axis=0, max_lag=-1)
+    with pytest.raises(TypeError, match="max_lag must be an integer"):
+        signal.correlate(x, x, axis=0, max_lag=2.0)
+
+
+@both_functions
+def test_calls_that_meant_an_axis_are_pointed_to_it(name):
+    function, rows = getattr(signal, name), np.ones((2, 9))
+    for arguments, hint in (
+        ((rows, np.ones(3)), "axis=1"),
+        ((np.ones(9), rows), "axis="),
+        ((rows, rows, "full", 0), "axis=0"),
+        ((rows, np.ones((3, 3)), "valid"), "axis="),
+    ):
+        with pytest.raises(ValueError, match=hint):
+            function(*arguments)
+
+
+def test_direct_is_the_plain_sum(rng):
+    """Under a transform, a sample that an output does not read would change its last bits."""
+    x, taps = rng.standard_normal(60_000), rng.standard_normal(700)
+    before = signal.convolve(x, taps, "valid", "direct")
+    x[1000] += 1
+    changed = np.flatnonzero(signal.convolve(x, taps, "valid", "direct") != before)
+    assert (changed.min(), changed.max()) == (301, 1000)

@@ -124,7 +124,7 @@ def test_gradients(kinds):
 def test_signal(kinds, function):
     case = tiny_case((1, 2, 1, 40, 5), kinds)
     check_unchanged(lambda: function(case.x[0, 0], case.w[0, 0]))
-    check_unchanged(lambda: function(case.w[0], case.x[0]))
+    check_unchanged(lambda: function(case.w[0], case.x[0], axis=-1))
 
 
 def test_torch_tensors():

@@ -64,7 +64,7 @@ def _measure(dtype: str, rows: int, samples: int, taps: int, threads: int) -> di
         peers["numpy"] = (
             partial(np.convolve, x, h) if rows == 1 else lambda: [np.convolve(row, h) for row in x]
         )
-    ours = partial(filters.convolve, x, h)
+    ours = partial(filters.convolve, x, h, axis=-1 if rows > 1 else None)
     result = ours()
     for name, call in peers.items():
         expected = np.reshape(call(), (*x.shape[:-1], -1))

@@ -1,0 +1,207 @@
+"""Choose how to run a `Fir`.
+
+the job                                          goes to
+a few taps on short lines, or with a conversion  `boxes`: one launch, with no Python after it
+several axes                                     `boxes`, in one pass over memory
+a boundary that is no index map                  its middle, and copies of its two ends
+another conversion                               converted pieces
+`up` above 1                                     `polyphase`
+all else                                         the dispatcher
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from itertools import accumulate
+
+import numpy as np
+
+from .. import dispatch
+from ..problem import FLOAT64
+from ..runtime.memory import allocator
+from ..runtime.subnormals import keeps_subnormals
+from ..runtime.threads import pool
+from . import boxes, dispatched, polyphase
+from .fir import Fir, Form, Run, real_type
+from .pieces import Piece, pieces, window
+
+Compute = Callable[[np.ndarray, np.ndarray], np.ndarray]  # takes x and the taps
+
+
+def _quietly(function: Callable[..., object], *first: object) -> Run:
+    """Steps in NumPy, made as free of warnings and of the flushing mode as kernels are."""
+    return keeps_subnormals(np.errstate(all="ignore")(partial(function, *first)))
+
+
+def _copy_dtype(x: np.dtype, sums: np.dtype) -> np.dtype:
+    return sums if x.kind == "c" else real_type(sums)
+
+
+def _by_ends(
+    parts: list[Piece], fir: Fir, sums: np.dtype, x: np.ndarray, y: np.ndarray, taps: np.ndarray
+) -> None:
+    dtype = _copy_dtype(x.dtype, sums)
+    for piece in parts:
+        samples = window(x[piece.lines], piece.samples, fir, dtype)
+        apply(samples, y[piece.outputs], taps, piece.fir, sums)
+
+
+def _converting(
+    parts: list[Piece], fir: Fir, sums: np.dtype, x: np.ndarray, y: np.ndarray, taps: np.ndarray
+) -> None:
+    dtype, divisor = _copy_dtype(x.dtype, sums), fir.divisor
+    if divisor != 1:  # a mean: whole taps keep the sums of whole numbers exact under a transform
+        taps, divisor = taps / taps[0], divisor / taps[0]
+    for piece in parts:
+        samples, results = window(x[piece.lines], piece.samples, fir, dtype), y[piece.outputs]
+        if samples.dtype != dtype or not samples.flags.aligned:
+            samples = boxes.converted(samples, dtype)
+        inner = piece.fir._replace(divisor=1.0)
+        if y.dtype == sums and divisor == 1:
+            apply(samples, results, taps, inner, sums)
+        else:
+            boxes.finish(filtered(samples, taps, inner, sums), results, divisor)
+
+
+def _by_parts_of_taps(
+    parts: list[Piece], fir: Fir, x: np.ndarray, y: np.ndarray, taps: np.ndarray
+) -> None:
+    """Complex taps as two real filters."""
+    dtype = _copy_dtype(x.dtype, y.dtype)
+    for piece in parts:
+        samples, results = window(x[piece.lines], piece.samples, fir, dtype), y[piece.outputs]
+        real, imaginary = (filtered(samples, w, piece.fir, dtype) for w in (taps.real, taps.imag))
+        if dtype.kind == "c":
+            np.subtract(real.real, imaginary.imag, out=results.real)
+            np.add(real.imag, imaginary.real, out=results.imag)
+        else:
+            results.real, results.imag = real, imaginary
+
+
+def _resampling(x: Form, y: Form, taps: Form, fir: Fir, threads: int) -> Run:
+    if taps.dtype.kind == "c":
+        return _quietly(_by_parts_of_taps, pieces(x, fir, True), fir)
+    if x.dtype != y.dtype:
+        return _quietly(_converting, pieces(x, fir, True), fir, y.dtype)
+    run = polyphase.plan(x, y, fir, threads)
+
+    def run_if_aligned(samples: np.ndarray, results: np.ndarray, w: np.ndarray) -> None:
+        if samples.flags.aligned:
+            run(samples, results, w)
+        else:
+            _quietly(_converting, pieces(x, fir, True), fir, y.dtype)(samples, results, w)
+
+    return run_if_aligned
+
+
+def _unless_spoilt(boxed: Run, fir: Fir, strategy: str | None) -> Run:
+    """Boxes pad with zeros, which is wrong at open ends if a tap is not finite."""
+
+    def run(x: np.ndarray, y: np.ndarray, taps: np.ndarray) -> None:
+        if boxed(x, y, taps):
+            _quietly(dispatched.run, fir, strategy)(x, y, taps)
+
+    return run
+
+
+@lru_cache(dispatch.PLANS_KEPT)
+def plan(
+    x: Form,
+    y: Form,
+    taps: Form,
+    fir: Fir,
+    sums: np.dtype,
+    threads: int,
+    strategy: str | None = None,
+) -> Run:
+    """`sums` is the dtype that they are made in. `y` is aligned and shares no memory with `x`."""
+    if boxes.beat_the_dispatcher(x, y, fir, sums):
+        boxed = boxes.plan(x, y, taps, (fir,), sums, threads)
+        if boxed:
+            return _unless_spoilt(boxed, fir, strategy) if fir.boundary == "open" else boxed
+    if not fir.is_index_map or (fir.up > 1 and fir.boundary != "constant"):
+        return _quietly(_by_ends, pieces(x, fir, False), fir, sums)
+    if y.dtype != sums or fir.divisor != 1:
+        # In float32 a transform's error could cost an image a level, and a mean's sum overflow.
+        stays_narrow = y.dtype.kind in "fc" and fir.divisor == 1
+        wide = sums if stays_narrow else np.promote_types(sums, FLOAT64)
+        return _quietly(_converting, pieces(x, fir, True), fir, wide)
+    if fir.up > 1 or (fir.down > 1 and polyphase.beats_the_dispatcher(x, y, taps, fir)):
+        return _resampling(x, y, taps, fir, threads)
+    return keeps_subnormals(partial(dispatched.run, fir, strategy))
+
+
+def apply(x: np.ndarray, y: np.ndarray, taps: np.ndarray, fir: Fir, sums: np.dtype) -> None:
+    plan(Form.of(x), Form.of(y), Form.of(taps), fir, sums, pool.threads)(x, y, taps)
+
+
+def allocating(run: Run, y: Form) -> Compute:
+    """`run` into a new array, which is in C order."""
+    allocate = allocator(y.shape, y.dtype)
+
+    def compute(x: np.ndarray, taps: np.ndarray) -> np.ndarray:
+        result = allocate()
+        run(x, result, taps)
+        return result
+
+    return compute
+
+
+@lru_cache(dispatch.PLANS_KEPT)
+def _filtering(
+    x: tuple, taps: tuple, fir: Fir, dtype: np.dtype, sums: np.dtype, threads: int
+) -> Compute:
+    y = Form.in_c_order(fir.result_shape(x[0]), dtype)
+    return allocating(plan(Form(*x), y, Form(*taps), fir, sums, threads), y)
+
+
+def filtered(
+    x: np.ndarray, taps: np.ndarray, fir: Fir, dtype: np.dtype, sums: np.dtype | None = None
+) -> np.ndarray:
+    """A new array of `dtype`, in which the sums are made too unless `sums` is given."""
+    # Plain tuples are quicker to make than forms.
+    forms = (x.shape, x.strides, x.dtype), (taps.shape, taps.strides, taps.dtype)
+    return _filtering(*forms, fir, dtype, sums or dtype, pool.threads)(x, taps)
+
+
+def _in_turn(
+    stages: Sequence[tuple[Run, slice]],
+    allocate: Callable[[], np.ndarray],
+    x: np.ndarray,
+    y: np.ndarray,
+    taps: np.ndarray,
+) -> None:
+    """Stages take turns to write to a spare array and to `y`, so that the last writes to `y`."""
+    targets = y, allocate()
+    for left, (run, its_taps) in zip(reversed(range(len(stages))), stages, strict=True):
+        run(x, targets[left % 2], taps[its_taps])
+        x = targets[left % 2]
+
+
+def separable(
+    x: Form, y: Form, taps: Form, firs: tuple[Fir, ...], sums: np.dtype, threads: int
+) -> Run:
+    """Filters that keep the shape, each on the last one's result. Their taps lie end to end.
+
+    Where one pass over memory would repeat too much work, the first filters go by themselves.
+    """
+    ends, spare = [0, *accumulate(fir.taps for fir in firs)], Form.in_c_order(y.shape, y.dtype)
+
+    def run_of(first: int, stop: int, source: Form, target: Form) -> Run | None:
+        its_taps = taps._replace(shape=(ends[stop] - ends[first],))
+        if stop - first > 1:
+            return boxes.plan(source, target, its_taps, firs[first:stop], sums, threads)
+        fir = firs[first]
+        return plan(source, target, its_taps, fir, sums, threads)
+
+    for alone in range(len(firs)):  # the last time round, the rest is a single filter
+        sources = [x, *(spare if (alone - i) % 2 else y for i in range(alone))]
+        if rest := run_of(alone, len(firs), sources[-1], y):
+            break
+    assert rest
+    if not alone:
+        return rest
+    stages = [
+        (run_of(i, i + 1, *sources[i : i + 2]), slice(*ends[i : i + 2])) for i in range(alone)
+    ]
+    stages.append((rest, slice(ends[alone], None)))
+    return partial(_in_turn, stages, allocator(y.shape, y.dtype))  # type: ignore[arg-type]
