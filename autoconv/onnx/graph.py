@@ -85,6 +85,7 @@ class Graph:
         self.constants = (self.initializers.keys() - self.overridable) | self.arrays.keys()
         self.quantised: set[str] = set()  # constants that ONNX Runtime may never expand
         self.sizes: dict[str, frozenset[str]] = {}  # each with the values whose shapes it reads
+        self._counts: set[str] = set()  # sizes that come from how many elements other sizes have
         self.placed = [node for node in self.nodes if not self._floats(node)]
 
     def _needed(self, nodes: list[Node]) -> list[Node]:
@@ -115,13 +116,18 @@ class Graph:
             self.constants.update(node.outputs)
             if node.op == "DequantizeLinear" or not self.quantised.isdisjoint(node.reads):
                 self.quantised.update(node.outputs)
-        elif node.op == "Shape" or (
-            all(name in self.sizes for name in varying) and _is_size_operator(node)
-        ):
+        elif node.op == "Shape" or self._is_arithmetic(node, varying):
             self.sizes[node.outputs[0]] = frozenset(self.sources(varying))
+            if (self.sizes.keys() if node.op == "Shape" else self._counts) >= set(varying):
+                self._counts.add(node.outputs[0])
         else:
             return False
         return True
+
+    def _is_arithmetic(self, node: Node, varying: list[str]) -> bool:
+        # PyTorch fills up a list of pads with zeros by its count. Zeros by a length are a mask.
+        operands = self._counts if node.op == "ConstantOfShape" else self.sizes
+        return node.op in SIZE_OPERATORS and all(name in operands for name in varying)
 
     def sources(self, names: Iterable[str]) -> Iterator[str]:
         """The inputs and results of placed nodes that it takes to have these values."""
@@ -230,12 +236,6 @@ class Graph:
         skeleton = self.extract(self.placed, [], declared).SerializeToString()
         graph = infer_shapes(skeleton, data_prop=True).graph
         return {info.name: shape_of(info) for info in (*graph.input, *graph.value_info)}
-
-
-def _is_size_operator(node: Node) -> bool:
-    if node.op == "ConstantOfShape":  # of integers, as with which PyTorch fills up a list of pads
-        return getattr(node.attributes.get("value"), "dtype", None) == np.int64
-    return node.op in SIZE_OPERATORS
 
 
 def shape_of(info: "proto.ValueInfoProto") -> list[int | None]:

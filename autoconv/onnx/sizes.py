@@ -130,7 +130,7 @@ ARITHMETIC = {
     "Floor": _each(Quotient.floor),
     "Ceil": _each(lambda value: -(-value).floor()),
     "Cast": _each(_cast),
-    "ConstantOfShape": lambda shape, value: np.full(shape.tolist(), value.item()),
+    "ConstantOfShape": lambda shape, value: np.full(shape.tolist(), value.reshape(())),
 }
 # These move a size's elements about, as they would a tensor's.
 REARRANGING = {
