@@ -100,9 +100,9 @@ class Problem(NamedTuple):
         return self._replace(length=x.shape[2], outputs=self.outputs_in(y))
 
 
-def top_of(size: int) -> int:
+def top_of(size: int, digits: int = RANGE_DIGITS) -> int:
     """The largest size in the fixed range that this one is in."""
-    spare_digits = size.bit_length() - RANGE_DIGITS
+    spare_digits = size.bit_length() - digits
     return size + -size % (1 << spare_digits) if spare_digits > 0 else size
 
 

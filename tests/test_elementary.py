@@ -34,7 +34,7 @@ EXACT = {
     **{ufunc.__name__: ufunc for ufunc in UFUNCS},
     "copy": np.positive,
     "where": lambda a, b, c: np.where(a != 0, b, c),
-    "multiply_add": lambda a, b, c: a * b + c,
+    "where_positive": lambda a, b, c: np.where(a > 0, b, c),
     "leaky": lambda a, b: np.where(a > 0, a, a * b),
     "scaled_maximum": lambda a, b: np.maximum(a, a * b),
 }
@@ -103,8 +103,7 @@ def assert_within(most, name, exact, *operands):
 
 def check_arithmetic(dtype, rng):
     for name, reference in EXACT.items():
-        # Large products would tell a fused multiply_add from the other kind.
-        values = PLAIN_VALUES if name == "multiply_add" else special_values(dtype)
+        values = special_values(dtype)
         arity = reference.nin if isinstance(reference, np.ufunc) else reference.__code__.co_argcount
         cases = product(values, repeat=arity)
         operands = np.array(list(cases), dtype).T.copy()
@@ -160,7 +159,8 @@ def check_operands(dtype, rng):
         a, b, c = (array if m else array[0] for array, m in zip(arrays, moves, strict=True))
         fresh = fences[3].place(np.zeros(count, dtype), at_end)
         for to in fresh, operands[moves.index(1)] if moving else fresh:
-            assert (apply("multiply_add", *operands, to=to, moving=moving) == a * b + c).all()
+            found = apply("where_positive", *operands, to=to, moving=moving)
+            assert (found == np.where(a > 0, b, c)).all()
 
 
 def check_neighbours(dtype, rng):

@@ -1,1 +1,1 @@
-"""Source of the compiled code. Only `records` and `bilinear` import without numba."""
+"""Source of the compiled code. Only records, `bilinear` and `coefficients` import without numba."""

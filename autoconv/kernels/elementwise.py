@@ -32,8 +32,9 @@ from .network_records import (
 from .ports import record_in
 from .records import Array, Ints, Operands, Reals, Word
 from .values import Axis, Span
-from .vectors import Int, Pointer
+from .vectors import Int, Pointer, repeat
 
+BLOCKS_AHEAD = 4
 instruction_at = record_in(Instruction, len(Instruction._fields))
 
 
@@ -66,6 +67,13 @@ def share_of(total: Int, index: Int, tasks: Int) -> Span:
 @inline
 def spread_first(to: Pointer, source: Pointer) -> None:
     to.store(source.broadcast())
+
+
+@inline
+def fetch_ahead(place: Strided, block: Block) -> None:
+    """A turned block takes a little from each of more lines than the hardware can follow."""
+    for column in repeat(0, block.columns):
+        (place.data + (column * place.column_step + BLOCKS_AHEAD * block.rows)).prefetch(level=2)
 
 
 @kernel
@@ -104,6 +112,8 @@ def interpret(job: ElementwiseJob, a: Operands, scratch: Reals, block: Block) ->
     operands, rooms = as_ints(scratch), scratch + job.blocks_at
     for port in range(job.ports):
         source, room = block_in(job, port_view(a.x, port), block), rooms + port * job.block
+        if source.row_step == 1 and source.column_step > job.block:
+            fetch_ahead(source, block)
         bind(job, operands + port * OPERAND_WORDS, source, block, room, port < job.reads)
 
     for index in range(job.instruction_count):

@@ -34,7 +34,7 @@ FORMULAS: dict[str, Callable[..., Floats]] = {
     "equal": lambda a, b: _as_number(a.equals(b), a),
     "not_equal": lambda a, b: _as_number(a.differs(b), a),
     "where": lambda a, b, c: a.differs(0).choose(b, c),
-    "multiply_add": Floats.multiply_add,
+    "where_positive": lambda a, b, c: (a > 0).choose(b, c),
     "leaky": lambda a, b: (a > 0).choose(a, a * b),
     "scaled_maximum": lambda a, b: (a * b).at_least(a),  # if `a` is NaN, so is the product
     "exp": elementary.exp,

@@ -15,6 +15,7 @@ from .stages import Run, Stage
 
 STAYING_LEAD = 1.15  # a candidate for which the weights are packed already may be this much slower
 SWEEPS = 3
+HIDDEN_NANOSECONDS_A_BYTE = 0.03
 
 Layouts = dict[Node, bool]  # whether each value is channels-last
 
@@ -65,6 +66,16 @@ def problem_of(stage: Stage, place: Place, layouts: Layouts) -> Problem:
     return p._replace(mode=window.mode, **turned)
 
 
+def _turning(candidate: str, p: Problem) -> float:
+    """Nanoseconds. The table's arrays came from memory, and waiting for that hid much of this."""
+    along_channels = candidate.endswith(":channels")
+    inward = p.c_in * p.length * (p.channels_last_input != along_channels)
+    outward = p.c_out * p.outputs * (p.channels_last_output != along_channels)
+    if min(p.c_in, p.c_out) * p.groups == 1 or p.outputs == 1:
+        return 0
+    return HIDDEN_NANOSECONDS_A_BYTE * p.batch * p.groups * (inward + outward) * p.dtype.itemsize
+
+
 class Chooser:
     """For one network. It remembers its choices, since each needs the weights in its own form."""
 
@@ -82,6 +93,7 @@ class Chooser:
         p, weights = problem_of(stage, place, layouts), stage.last.setting[1]
         times = calls.times_in_steps(self.layer_of(stage.last), p, place.threads)
         used = self._used.get(weights, ())
+        times = {name: time + _turning(name, p) / place.threads for name, time in times.items()}
         best = min(times, key=lambda name: times[name] / (STAYING_LEAD if name in used else 1))
         return Choice(best, times[best])
 
@@ -95,7 +107,12 @@ class Chooser:
         own, size = layouts[stage.writes[-1]], place.launches * place.items * place.outputs
         others = [*(view.node for view in stage.reads if view.moves), *stage.writes]
         turned = (n for n in others if n.channels > 1 and layouts.get(n, False) != own)
-        return NANOSECONDS_A_BYTE * size * sum(n.channels * n.dtype.itemsize for n in turned)
+        return (
+            NANOSECONDS_A_BYTE
+            * size
+            / place.threads
+            * sum(n.channels * n.dtype.itemsize for n in turned)
+        )
 
     def layouts(self, places: dict[Stage, Place], fixed: Layouts) -> Layouts:
         """Values that meet elementwise share a layout. Each such family turns, while that gains.

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import dispatch
+from ..problem import top_of
 from .arena import Arenas
-from .arrays import result_allocator
+from .arrays import Allocator, results_allocator
 from .choices import Chooser
 from .graph import BATCH
 from .program import Program
@@ -17,16 +19,11 @@ from .sizes import evaluator
 from .tracing import Trace
 
 PROGRAMS_KEPT = 64  # for a trace
-LENGTH_DIGITS, BATCH_DIGITS = 3, 4  # binary, in the top of a range; 3 makes four ranges an octave
-
-
-def top(size: int, digits: int) -> int:
-    spare = max(0, size.bit_length() - digits)
-    return size + -size % (1 << spare)
+LENGTH_DIGITS = 3  # binary, in the top of a range; so an octave has four
 
 
 def tops_of(symbols: Sequence[int]) -> tuple[int, ...]:
-    return top(symbols[BATCH], BATCH_DIGITS), *(top(n, LENGTH_DIGITS) for n in symbols[1:])
+    return top_of(symbols[BATCH]), *map(top_of, symbols[1:], repeat(LENGTH_DIGITS))
 
 
 class Call(NamedTuple):
@@ -36,18 +33,13 @@ class Call(NamedTuple):
     batch: int
     sizes: tuple[int, ...]
     numbers: list[np.ndarray]
-    allocators: list[Callable[[], tuple[np.ndarray, np.ndarray]]]
+    allocate: Allocator
     finish: Callable[[list[np.ndarray]], Any]
 
     def compute(self, arrays: Sequence[np.ndarray], arenas: Arenas) -> Any:
-        program, batch, sizes, numbers, allocators, finish = self
-        results, views = [], [*arrays, *numbers]
-        for allocate in allocators:
-            result, view = allocate()
-            results.append(result)
-            views.append(view)
-        arena = arenas.take(program.needs)
-        program.run(arena, batch, False, views, sizes)
+        program, batch, sizes, numbers, allocate, finish = self
+        (results, views), arena = allocate(), arenas.take(program.needs)
+        program.run(arena, batch, False, (*arrays, *numbers, *views), sizes)
         arenas.give_back(arena)
         return finish(results)
 
@@ -55,9 +47,10 @@ class Call(NamedTuple):
 class Executable:
     def __init__(self, trace: Trace, chooser: Chooser) -> None:
         self.trace, self.chooser, graph = trace, chooser, trace.graph
-        self._numbers = [node for node in graph.nodes if node.operation == "number"]
+        numbers = [node for node in graph.nodes if node.operation == "number"]
+        self._number_dtypes = [node.dtype for node in numbers]
         self._sizes = evaluator(
-            [node.setting for node in self._numbers]
+            [node.setting for node in numbers]
             + [
                 size
                 for view, result in zip(graph.outputs, trace.results, strict=True)
@@ -79,14 +72,13 @@ class Executable:
     def call(self, symbols: Sequence[int], turned: tuple[bool, ...], threads: int) -> Call:
         """`turned` says which arguments are channels-last."""
         program = self._program(tops_of(symbols), turned, threads, dispatch.predictor())
-        sizes, allocators = iter(self._sizes(symbols)), []
-        numbers = [np.full((), next(sizes), node.dtype) for node in self._numbers]
-        for view, result in zip(self.trace.graph.outputs, self.trace.results, strict=True):
-            batch = symbols[BATCH] if view.node.batched else 1
-            length, shape = next(sizes), tuple([next(sizes) for _ in result.sizes])
-            allocators.append(
-                result_allocator(result, shape, (batch, view.channels, length), view.node.dtype)
-            )
+        sizes, shapes, trace = self._sizes(symbols), [], self.trace
+        numbers = list(map(np.array, sizes, self._number_dtypes))
+        at = len(numbers)
+        for view, result in zip(trace.graph.outputs, trace.results, strict=True):
+            whole = symbols[BATCH] if view.node.batched else 1, view.channels, sizes[at]
+            shapes.append((sizes[at + 1 : (at := at + 1 + len(result.sizes))], whole))
+        allocate = results_allocator(trace, shapes)
         return Call(
-            program, symbols[BATCH], program.sizes(symbols), numbers, allocators, self.trace.finish
+            program, symbols[BATCH], program.sizes(symbols), numbers, allocate, trace.finish
         )

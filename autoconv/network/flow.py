@@ -1,6 +1,7 @@
 """One signal on its way through a stream's program: the clock, and the history of each value."""
 
 from collections.abc import Sequence
+from operator import add, sub
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from .program import Program
 from .streaming import Streaming
 
 Arrays = Sequence[np.ndarray]
+Counts = tuple[int, ...]  # of each output
 
 SHORT_CHUNKS = 16  # in a row, after which the plans are made for their size
 MUCH_SHORTER = 4
@@ -28,8 +30,8 @@ class State(NamedTuple):
 class Flow:
     def __init__(self, streaming: Streaming, batch: int, held: Sequence[np.ndarray]) -> None:
         self.streaming, self.batch, self.held = streaming, batch, held
-        self.clock, self.given = 0, [0] * len(streaming.outputs)
-        self.longest = self.threads = self._short_chunks = 0
+        self.clock, self.given = 0, (0,) * len(streaming.outputs)
+        self.longest = self.last_count = self.threads = self._short_chunks = 0
         self.program: Any = None
         self._waiting: State | None = None  # for a program
 
@@ -66,13 +68,14 @@ class Flow:
             histories.append(home[..., max(0, held - rooms[node].history) : held].copy())
         return State(stops, histories)
 
-    def go_on_from(self, clock: int, given: list[int], state: State | None) -> None:
+    def go_on_from(self, clock: int, given: Counts, state: State | None) -> None:
         self.clock, self.given, self._waiting = clock, given, state
-        self.program, self.longest = None, 0
+        self.program, self.longest, self.last_count = None, 0, 0
 
     def _adopt(self, program: Program) -> None:
         state, self.program, self._arena = self.state(), program, Arena(program.needs)
-        self.lengths = list(map(program.index_of_length, self.streaming.outputs))
+        self.sizes_so_far = program.sizes_so_far
+        self._lengths = list(map(program.index_of_length, self.streaming.outputs))
         self._words()[: program.job.views_at] = 0
         if state:
             self._progress()[:, records.STOP] = state.stops
@@ -94,35 +97,38 @@ class Flow:
             longest = max(longest, 1)
             self._adopt(self.streaming.program(self.batch, longest, threads, dispatch.predictor()))
             self.longest, self.threads, self._short_chunks = longest, threads, 0
+        self.last_count = 0 if self._short_chunks else count  # which needs no second look
 
-    def sizes_after(self, count: int) -> tuple[int, ...]:
-        return self.program.sizes_so_far((self.batch, self.clock + count))
-
-    def counts(self, sizes: Sequence[int]) -> list[int]:
-        """Of each output, to come from these sizes."""
-        return [
-            max(0, sizes[index] - given)
-            for index, given in zip(self.lengths, self.given, strict=True)
-        ]
+    def counts(self, sizes: Sequence[int]) -> Counts:
+        """Of the outputs that are still to come, when the stages have these sizes."""
+        counts = tuple(map(sub, map(sizes.__getitem__, self._lengths), self.given))
+        return counts if min(counts) >= 0 else tuple(max(count, 0) for count in counts)
 
     def take(
-        self, count: int, chunks: Arrays, outputs: Arrays, sizes: Sequence[int], closing: bool
+        self,
+        count: int,
+        chunks: Arrays,
+        outputs: Arrays,
+        sizes: Sequence[int],
+        counts: Counts,
+        closing: bool,
     ) -> None:
         """Move the clock on by `count`, to where it gives `sizes`, and fill the outputs."""
         if count > self.longest:
             return self._take_in_pieces(count, chunks, outputs)
         self.program.run(self._arena, self.batch, closing, (*chunks, *self.held, *outputs), sizes)
         self.clock += count
-        self.given = [given + y.shape[-1] for given, y in zip(self.given, outputs, strict=True)]
+        self.given = tuple(map(add, self.given, counts))
 
     def _take_in_pieces(self, count: int, chunks: Arrays, outputs: Arrays) -> None:
         rates, before = self.streaming.rates, self.given
         for first in range(0, count, self.longest):
             piece = min(self.longest, count - first)
-            sizes = self.sizes_after(piece)
+            sizes = self.sizes_so_far((self.batch, self.clock + piece))
             parts = [
                 x[..., first * rate :] if rate else x for x, rate in zip(chunks, rates, strict=True)
             ]
-            places = zip(outputs, before, self.given, self.counts(sizes), strict=True)
-            rooms = [y[..., now - then : now - then + more] for y, then, now, more in places]
-            self.take(piece, parts, rooms, sizes, False)
+            rooms = [
+                y[..., done:] for y, done in zip(outputs, map(sub, self.given, before), strict=True)
+            ]
+            self.take(piece, parts, rooms, sizes, self.counts(sizes), False)

@@ -115,21 +115,23 @@ def _factor_in(product: View, x: View) -> View | None:
     return None
 
 
-def _is_positive(condition: View, x: View) -> bool:
+def _tested_positive(condition: View) -> View | None:
+    """`x`, if the condition is `x > 0`."""
     node = condition.node
-    if node.operation != "less" or not condition.is_whole or node.reads[1] != x:
-        return False
-    return node.reads[0].node.is_scalar and node.reads[0].node.setting.item() == 0
+    if node.operation != "less" or not condition.is_whole or not node.reads[0].node.is_scalar:
+        return None
+    return node.reads[1] if node.reads[0].node.setting.item() == 0 else None
 
 
-def join_leaky_relus(graph: Graph) -> Graph:
-    """Each of their two usual forms is one operation, with the same bits."""
+def join_rectifiers(graph: Graph) -> Graph:
+    """The usual forms of leaky ReLU and ELU take fewer operations, for the same bits."""
 
     def rule(_: Node, node: Node) -> View | None:
-        if node.operation == "where":
-            condition, x, below = node.reads
-            if _is_positive(condition, x) and (slope := _factor_in(below, x)):
+        if node.operation == "where" and (x := _tested_positive(node.reads[0])):
+            above, below = node.reads[1:]
+            if above == x and (slope := _factor_in(below, x)):
                 return replace(node, operation="leaky", reads=(x, slope)).whole
+            return replace(node, operation="where_positive", reads=(x, above, below)).whole
         if node.operation == "maximum":
             for x, scaled in (node.reads, node.reads[::-1]):
                 if slope := _factor_in(scaled, x):
@@ -190,7 +192,7 @@ def share_moments(graph: Graph) -> Graph:
 
 
 def simplified(graph: Graph) -> Graph:
-    passes = fold_padding, fold_scales_and_shifts, join_leaky_relus, find_variances, share_moments
+    passes = fold_padding, fold_scales_and_shifts, join_rectifiers, find_variances, share_moments
     for each_pass in passes:
         graph = each_pass(graph)
     return graph

@@ -73,12 +73,6 @@ class LayerStream(Stream):
     def _returned_dtype(self, output: int) -> np.dtype:
         return self._dtype
 
-    def _finish(self, results: list[np.ndarray]) -> Any:
-        if results[0].dtype == self._dtype:
-            return results[0]
-        with np.errstate(over="ignore"):
-            return results[0].astype(self._dtype)
-
     def _parts_fit(self, x: np.ndarray) -> bool:
         """An integer kernel is cut only if no part's sum can overflow where the whole would fit."""
         if self._dtype != INT64 or x.dtype.kind == "b":
@@ -127,15 +121,18 @@ class LayerStream(Stream):
         x = native(x, held)
         return [x if x.ndim == 3 else x[None]], x.shape[-1]
 
-    def _advance(self, *arguments: Any, **options: Any) -> Any:
-        if self._dtype != INT64:
-            return super()._advance(*arguments, **options)
+    def _advance(
+        self, chunks: Arrays, count: int, sizes: Any, out: Any, closing: bool = False
+    ) -> Any:
+        if self._dtype.char in "fd":
+            return Stream._advance(self, chunks, count, sizes, out, closing)
         met: list[OverflowError] = []  # the stream goes on past outputs that do not fit
         token = overflows_met.set(met)
         try:
-            result = super()._advance(*arguments, **options)
+            result = super()._advance(chunks, count, sizes, out, closing)
         finally:
             overflows_met.reset(token)
         if met:
             raise overflow()
-        return result
+        with np.errstate(over="ignore"):  # float16 is held as float32
+            return result if out is not None else result.astype(self._dtype, copy=False)

@@ -8,7 +8,6 @@ import numpy as np
 
 from .arrays import argument_for, batch_of, checked, length_of, readable
 from .flow import Arrays
-from .sizes import symbol
 from .stream import Stream
 from .streaming import CLOCK, Streaming
 from .tracing import Argument
@@ -45,12 +44,14 @@ class NetworkStream(Stream):
     def _begin(self, given: Sequence[Any], arrays: Arrays) -> None:
         batch, errors = batch_of(arrays), []
         for rates in _readings(arrays):
-            lengths = [rate * symbol(CLOCK) if rate else 1 for rate in rates]
             first = [
                 x[..., :0].copy() if rate else x.copy()
                 for x, rate in zip(arrays, rates, strict=True)
             ]
-            key = tuple(map(argument_for, given, arrays, [batch] * len(arrays), lengths))
+            key = tuple(
+                argument_for(value, x, batch, CLOCK, rate)
+                for value, x, rate in zip(given, arrays, rates, strict=True)
+            )
             try:
                 self._start(key, batch, list(map(readable, first)))
             except ValueError as error:

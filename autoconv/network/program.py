@@ -48,12 +48,13 @@ class Program:
         self._arrays |= {node: inputs + index for index, node in enumerate(later)}
         self._first_size = records.FIRST_ARRAY_SLOT + inputs + len(later)
         self._slots: dict[tuple[Size, Size], int] = {}
+        self._most_threads = 1
         self._kept: list[Any] = []  # that the records point to
         self.buffers: dict[Node, tuple[int, records.Buffer]] = {}  # of the last run
 
         described = [self._describe(run, pacing) for run, pacing in schedule.runs]
         self._steps: Steps = tuple((each,) for each in described)
-        self._workers = max((p.threads * p.inner_threads for _, p in schedule.runs), default=1) - 1
+        self._workers = self._most_threads - 1
         needs = needs_of(described)
         self._enter = needs.as_builtin("steps.enter")
         words = self._first_size + len(self._slots)
@@ -176,6 +177,7 @@ class Program:
                 )
             self.buffers[node] = number, buffer
         self._kept += all_steps
+        self._most_threads = max(self._most_threads, pacing.threads, inner.head.threads)
         self.job = records.RunJob(
             stages=np.array(stages, INT64),
             stage_count=len(stages),

@@ -1,9 +1,9 @@
 """The steps that compute each kind of stage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import reduce
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from ..runtime.memory import aligned_empty
 from ..runtime.steps import Frame, Steps, call_step, describe_call
 from ..specification import Layer, variant
 from ..strategies.base import Weights, evenly
+from .arithmetic import SAME_NAME
 from .choices import Layouts
 from .graph import ALL_OF_TIME, REDUCTIONS, Node, View
 from .stages import Stage
@@ -34,6 +35,20 @@ LONGEST_VECTOR = 16  # elements
 
 # Only a layer's stream has integers. It raises these once its state is whole again.
 overflows_met: ContextVar[list[OverflowError]] = ContextVar("overflows_met")
+
+
+def all_kernels() -> Iterator[tuple[str, ...]]:
+    """The name and variant of each that a network may need for either float, but its layers'."""
+    for name in (
+        *SAME_NAME,
+        *["copy", "power", "where", "where_positive", "leaky", "scaled_maximum"],
+    ):
+        yield "operations.operation", name
+    for factory, kind in product(("summariser", "merger"), REDUCTIONS):
+        yield f"statistics.{factory}", kind
+    yield from (("pooling.combiner", kind) for kind in ("max", "avg"))
+    tasks = "elementwise.task gather.task gather.cast_task statistics.task pooling.pool_task"
+    yield from ((task,) for task in tasks.split())
 
 
 def cycles_of(stage: Stage, p: Problem) -> float:

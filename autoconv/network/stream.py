@@ -9,8 +9,8 @@ from ..destination import checked_out
 from ..runtime.overlap import may_change
 from ..runtime.subnormals import flushing, keeps_subnormals, unflushed
 from ..runtime.threads import caller
-from .arrays import Shape, for_kernels, result_allocator
-from .flow import Arrays, Flow
+from .arrays import Allocator, Shape, for_kernels, results_allocator
+from .flow import Arrays, Counts, Flow
 from .sizes import Assumptions
 from .streaming import Streaming
 from .values import BOOL
@@ -35,7 +35,7 @@ class Stream:
         self._flow: Any = None  # until the first chunk
         self._key: Any = None  # that finds the flow's streaming
         self._usual: tuple[Shape, np.dtype] | None = None  # rows and dtype that need no checks
-        self._allocators: dict[tuple[int, ...], list[Callable[[], Any]]] = {}
+        self._allocators: dict[Counts, Allocator] = {}
         self._is_torn = False
 
     def _streaming(self, key: Any, batch: int) -> Streaming:
@@ -47,16 +47,17 @@ class Stream:
 
     def _start(self, key: Hashable, batch: int, arrays: Arrays = ()) -> None:
         streaming = self._streaming(key, batch)
-        held = streaming.held_values(arrays, batch, caller.threads())
-        self._flow, self._key, self._allocators = Flow(streaming, batch, held), key, {}
+        self._use(streaming, batch, streaming.held_values(arrays, batch, caller.threads()))
+        self._key = key
+
+    def _use(self, streaming: Streaming, batch: int, held: Arrays) -> None:
+        self._flow, self._allocators = Flow(streaming, batch, held), {}
+        self._finish: Callable[[Any], Any] = streaming.trace.finish
 
     def _returned_dtype(self, output: int) -> np.dtype:
         streaming = self._flow.streaming
         is_bool = streaming.trace.results[output].is_bool
         return BOOL if is_bool else streaming.outputs[output].last.dtype
-
-    def _finish(self, results: list[np.ndarray]) -> Any:
-        return self._flow.streaming.trace.finish(results)
 
     def __call__(self, chunk: Any, *others: Any, out: Any = None) -> Any:
         """Take the next samples of each argument, and return all outputs that are now complete.
@@ -72,11 +73,14 @@ class Stream:
             raise ValueError("the stream was interrupted within a chunk; flush() starts it anew")
         else:
             chunks, count = self._admit((chunk, *others))  # type: ignore[assignment]
-        flow = self._flow
         if not count:
-            return self._nothing(out)
-        flow.plan_for(count, caller.threads())
-        return self._advance(chunks, count, flow.sizes_after(count), out)
+            return self._advance((), 0, None, out)
+        flow, threads = self._flow, caller.threads()
+        if count != flow.last_count or threads != flow.threads:
+            flow.plan_for(count, threads)
+        return self._advance(
+            chunks, count, flow.sizes_so_far((flow.batch, flow.clock + count)), out
+        )
 
     @keeps_subnormals
     def flush(self, out: Any = None) -> Any:
@@ -93,16 +97,13 @@ class Stream:
             self._checked_outs(out, flow.counts(sizes) if has_outputs else [0] * len(flow.given))
         try:
             if not has_outputs:
-                return self._nothing(out)
+                return self._advance((), 0, None, out)
             if not is_whole:
                 raise ValueError("the signal has ended at a length that the network does not take")
             return self._advance(self._no_chunks(), 0, sizes, out, True)
         finally:
             self._flow = Flow(flow.streaming, flow.batch, flow.held)
             self._usual, self._is_torn = None, False
-
-    def _nothing(self, out: Any) -> Any:
-        return self._deliver([0] * len(self._flow.given), out, (), lambda outputs: None)
 
     def _start_idle(self) -> None:
         raise ValueError("flush() comes before any chunk, so its result has no shape")
@@ -125,18 +126,12 @@ class Stream:
             shapes.append((tuple(shape), (flow.batch if node.batched else 1, node.channels, count)))
         return shapes
 
-    def _allocate(self, counts: tuple[int, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
-        if (allocators := self._allocators.get(counts)) is None:
-            if len(self._allocators) >= SHAPES_KEPT:
-                self._allocators.clear()
-            streaming = self._flow.streaming
-            allocators = self._allocators[counts] = [
-                result_allocator(result, *shapes, stage.last.dtype)
-                for result, stage, shapes in zip(
-                    streaming.trace.results, streaming.outputs, self._shapes(counts), strict=True
-                )
-            ]
-        return [allocate() for allocate in allocators]
+    def _new_allocator(self, counts: Counts) -> Allocator:
+        streaming = self._flow.streaming
+        allocator = results_allocator(streaming.trace, self._shapes(counts))
+        if len(self._allocators) >= SHAPES_KEPT:
+            self._allocators.clear()
+        return self._allocators.setdefault(counts, allocator)
 
     def _checked_outs(self, out: Any, counts: Sequence[int]) -> list[np.ndarray]:
         """The parts that are to be filled."""
@@ -152,26 +147,10 @@ class Stream:
             parts.append(checked_out(given, shape, self._returned_dtype(index)))
         return parts
 
-    def _deliver(
-        self, counts: Sequence[int], out: Any, chunks: Arrays, fill: Callable[[Arrays], None]
-    ) -> Any:
-        if out is None:
-            results, views = zip(*self._allocate(tuple(counts)), strict=True)
-            fill(views)
-            return self._finish(list(results))
-        parts, streaming = self._checked_outs(out, counts), self._flow.streaming
-        views = tuple(
-            self._in_place(index, part, counts, chunks) for index, part in enumerate(parts)
-        )
-        if all(view is not None for view in views):
-            fill(views)
-        else:
-            results, views = zip(*self._allocate(tuple(counts)), strict=True)
-            fill(views)
-            with np.errstate(over="ignore"):
-                for part, result in zip(parts, results, strict=True):
-                    part[...] = result
-        return streaming.trace.container(parts)
+    def _places_in(self, parts: Arrays, counts: Counts, chunks: Arrays) -> Arrays | None:
+        """The views of `out` that kernels can fill, if each of its arrays has one."""
+        views = [self._in_place(index, part, counts, chunks) for index, part in enumerate(parts)]
+        return None if any(view is None for view in views) else views
 
     def _in_place(self, index: int, part: np.ndarray, counts: Sequence[int], chunks: Arrays) -> Any:
         """The view of part of `out` that kernels can fill, if there is one."""
@@ -190,25 +169,43 @@ class Stream:
         )
 
     def _advance(
-        self, chunks: Arrays, count: int, sizes: Sequence[int], out: Any, closing: bool = False
+        self,
+        chunks: Arrays,
+        count: int,
+        sizes: Sequence[int] | None,
+        out: Any,
+        closing: bool = False,
     ) -> Any:
+        """Without `sizes`, the flow stays where it is and the results are empty."""
         flow = self._flow
-
-        def fill(outputs: Arrays) -> None:
-            usual, self._usual, self._is_torn = self._usual, None, True
-            flow.take(count, chunks, outputs, sizes, closing)
-            self._usual, self._is_torn = usual, False
-
-        return self._deliver(flow.counts(sizes), out, chunks, fill)
+        counts = flow.counts(sizes) if sizes else (0,) * len(flow.given)
+        results = views = None
+        if out is not None:
+            parts = self._checked_outs(out, counts)
+            views = self._places_in(parts, counts, chunks)
+        if views is None:
+            results, views = (self._allocators.get(counts) or self._new_allocator(counts))()
+        if sizes:
+            try:
+                flow.take(count, chunks, views, sizes, counts, closing)
+            except BaseException:
+                self._usual, self._is_torn = None, True
+                raise
+        if out is None:
+            return self._finish(results)
+        with np.errstate(over="ignore"):
+            for part, result in zip(parts, results or (), strict=False):
+                part[...] = result
+        return flow.streaming.trace.container(parts)
 
     def __getstate__(self) -> dict[str, Any]:
         flow = self._flow
         saved = flow and (flow.batch, flow.held, flow.clock, flow.given, flow.state())
-        return vars(self) | {"_flow": saved, "_allocators": {}}
+        return vars(self) | {"_flow": saved, "_allocators": {}, "_finish": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if self._flow:
             batch, held, *progress = self._flow
-            self._flow = Flow(self._streaming(self._key, batch), batch, held)
+            self._use(self._streaming(self._key, batch), batch, held)
             self._flow.go_on_from(*progress)

@@ -12,7 +12,7 @@ from ..problem import FLOAT32
 from .folding import simplified
 from .graph import Graph, NotFusable
 from .recording import Recording
-from .sizes import Assumptions, Size, evaluator
+from .sizes import Assumptions, Size, evaluator, symbol
 from .stand_in import StandIn
 from .values import BOOL, Value, float_for
 
@@ -25,9 +25,10 @@ class Argument(NamedTuple):
     rank: int
     batched: bool
     channels: int
-    length: Size
+    symbol: int
+    rate: int  # its length is so many times that symbol; but 0 stands for a length of 1
     dtype: np.dtype
-    is_python_number: bool = False
+    is_python_number: bool
 
 
 class Result(NamedTuple):
@@ -44,7 +45,8 @@ class Result(NamedTuple):
 
 
 def _as_stand_in(recording: Recording, position: int, argument: Argument) -> StandIn:
-    rank, batched, channels, length, dtype, is_python_number = argument
+    rank, batched, channels, index, rate, dtype, is_python_number = argument
+    length = rate * symbol(index) if rate else 1
     storage = FLOAT32 if dtype == BOOL else dtype
     view = recording.add(
         "input", (), channels, length, setting=position, dtype=storage, batched=batched

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import dispatch, machine
+from ..network.stage_steps import all_kernels
 from ..problem import FLOAT32, FLOAT64, Problem
 from ..runtime import arrays, linker
 from ..strategies import STRATEGIES, partitions
@@ -37,6 +38,7 @@ def compile_everything() -> Iterator[None]:
         "launch.run_together",
         "launch.serve",
         "steps.enter",
+        "runs.task",
         "launch.call_in_default_mode",
     ):
         linker.address(name, 4)
@@ -50,8 +52,8 @@ def compile_everything() -> Iterator[None]:
         arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))
         yield
     for dtype in (FLOAT32, FLOAT64):
-        for task in "overlap_add.task", "guard.ends_task":
-            linker.address(task, dtype.itemsize)
+        for task, *variant in ("overlap_add.task",), ("guard.ends_task",), *all_kernels():
+            linker.address(task, dtype.itemsize, *variant)
             yield
         lanes = machine.isa().lanes(dtype.itemsize)
         for groups, c_out in (2, 1), *((1, n * lanes) for n in range(1, MOST_VECTORS + 1)):

@@ -1,4 +1,4 @@
-"""Causal networks, each written once: as a function for `fuse`, and as one step for ONNX Runtime."""
+"""Causal networks, each written once: as a function for `fuse`, and as a step for ONNX Runtime."""
 
 from collections.abc import Callable
 from itertools import count, cycle
