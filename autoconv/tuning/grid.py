@@ -48,6 +48,14 @@ def _dense(d: _Draws) -> Sizes:
     }
 
 
+def _dilated(d: _Draws) -> Sizes:
+    """The deep layers of a WaveNet or a TCN, whose residues fill whole vectors."""
+    kernel, c_in = d.choice([2, 3, 3, 3, 5, 7, 7, 11]), d.channels(16, 256)
+    dilation = d.choice([2 ** d.randint(4, 10), 2 ** d.randint(4, 10), d.size(16, 1024)])
+    sizes = {"c_in": c_in, "c_out": d.channels(c_in // 2, 2 * c_in), "kernel": kernel}
+    return sizes | {"dilation": dilation, "outputs": d.size(2 * kernel * dilation, 60_000)}
+
+
 def _strided(d: _Draws) -> Sizes:
     stride = d.choice([2, 2, 2, 3, 4, 4, 5, 8])
     kernel = d.choice([3, 2 * stride, 2 * stride, d.size(2, 48)])
@@ -136,7 +144,7 @@ def _weight_gradient(d: _Draws) -> Sizes:
 
 KINDS: tuple[Callable[[_Draws], Sizes], ...] = (
     *(_dense, _thin, _depthwise, _long, _short, _dense, _strided, _transposed, _tiny),
-    *(_dense, _thin, _long, _pointwise, _depthwise, _dense, _framed, _weight_gradient),
+    *(_dense, _thin, _long, _pointwise, _depthwise, _dilated, _framed, _weight_gradient),
     *(_heavy, _strided),
 )
 
