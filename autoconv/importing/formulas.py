@@ -147,8 +147,13 @@ def pad(
     if not (_is_zero(start) and _is_zero(cut)):
         kept = slice(start, None if _is_zero(cut) else x.shape[axis] - cut)
         x = x[(*[slice(None)] * axis, kept)]
+    return extend(x, _at_least_zero(left), _at_least_zero(right), mode, value, axis)
+
+
+def extend(x: Array, left: Size, right: Size, mode: Any, value: float, axis: int) -> Array:
+    """`np.pad` of one axis."""
     widths: list[Any] = [(0, 0)] * x.ndim
-    widths[axis] = _at_least_zero(left), _at_least_zero(right)
+    widths[axis] = left, right
     if all(map(_is_zero, widths[axis])):
         return x
     return (

@@ -19,31 +19,37 @@ def _has_function_mode() -> bool:
     )
 
 
-def is_ours(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    """Plain float32 or float64 CPU tensors, outside tracers that need PyTorch's own operators."""
-    compiling = torch.compiler.is_compiling()
-    for tensor in (input, weight) if bias is None else (input, weight, bias):
-        if type(tensor) not in PLAIN or not tensor.is_cpu or tensor.dtype is not input.dtype:
-            return False
-        if compiling:
-            if tensor.layout is not torch.strided:
-                return False
-        # Sparse, batched by `is_grads_batched`, or in a wrapper that outlived its transform.
-        elif not _has_storage(tensor) or _is_functional(tensor):
-            return False
-    if input.dtype not in _DTYPES or input.is_nested:
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its values lie in the CPU's memory, for anybody to read."""
+    if type(tensor) not in PLAIN or not tensor.is_cpu or tensor.is_nested:
         return False
-    if compiling:
+    if torch.compiler.is_compiling():
+        return tensor.layout is torch.strided
+    # Not sparse, batched by `is_grads_batched`, or in a wrapper that outlived its transform.
+    return _has_storage(tensor) and not _is_functional(tensor)
+
+
+def is_watched() -> bool:
+    """Whether a tracer or a transform is at work, which needs PyTorch's own operators."""
+    if torch.compiler.is_compiling():
         watched = torch.compiler.is_exporting()
     else:  # a dispatch mode would not see the call, and make_fx would record a constant
         watched = torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() > 0
         watched = watched or _has_function_mode()
-    return not (
+    return (
         watched
         or torch.is_autocast_enabled("cpu")
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
     )
+
+
+def is_ours(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """Plain float32 or float64 tensors, in a call that nothing watches."""
+    for tensor in (input, weight) if bias is None else (input, weight, bias):
+        if not is_plain(tensor) or tensor.dtype is not input.dtype:
+            return False
+    return input.dtype in _DTYPES and not is_watched()
 
 
 def may_be_replayed() -> bool:
