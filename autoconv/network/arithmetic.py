@@ -151,10 +151,9 @@ def astype(x: Value, dtype: Any, *, copy: bool = True) -> Value:
 
 def full_like(a: Value, fill_value: Any, dtype: Any = None) -> Value:
     filling = np.asarray(fill_value, a.dtype if dtype is None else dtype)
+
+    def fill(recording: Recording, like: View, view: View) -> View:
+        return recording.add("copy", [view], view.channels, view.length, batched=like.node.batched)
+
     storage = storage_for(filling.dtype, [a], "full_like")
-    return _apply(
-        lambda recording, _, view: recording.elementwise("copy", view),
-        [a, filling],
-        storage,
-        filling.dtype == BOOL,
-    )
+    return _apply(fill, [a, filling], storage, filling.dtype == BOOL)

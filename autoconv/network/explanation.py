@@ -12,6 +12,8 @@ from .schedule import Schedule
 from .sizes import Assumptions
 from .stages import Run, Stage
 
+PLAINER = {"leaky": "leaky ReLU", "scaled_maximum": "leaky ReLU", "where_positive": "where"}
+
 
 class StepExplanation(NamedTuple):
     text: str  #: the layer, or the operations that are fused
@@ -71,7 +73,7 @@ def _text(node: Node) -> str:
     if node.operation == "cast":
         return f"to {node.dtype}"
     if node.operation != "layer":
-        return node.operation if node.is_elementwise else node.name
+        return PLAINER.get(node.operation, node.operation) if node.is_elementwise else node.name
     layer, window = node.setting[0], node.window
     options = {name: getattr(layer, name) for name in ("stride", "dilation", "groups")}
     words = [node.name, "{}->{}".format(*layer.channels), f"K={layer.weight_shape[2]}"]
