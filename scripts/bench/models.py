@@ -41,9 +41,9 @@ def models(
 
     from autoconv.torch import freeze
 
-    from . import networks
+    from . import networks, speech
 
-    known = [*networks.NAMES]
+    known = [*networks.NAMES, *speech.NAMES]
     chosen = [model for model in known if any(part in model for part in name.split(","))]
     if not chosen:
         raise BadParameter(f"{name!r} matches none of {', '.join(known)}", param_hint="--name")
@@ -66,6 +66,7 @@ def models(
                     results[model, size] = _measure(calls, rounds, f"{model}, {size}")
     if results:
         _report(results)
+    speech.speech(name, threads, rounds)
 
 
 def _our_session(file: Path) -> Any:
