@@ -349,7 +349,7 @@ def test_any_number_of_threads(threads):
 
 def test_memory_does_not_grow_with_the_length():
     def peak(length):
-        net = fuse(lambda x: (h := np.tanh(UP(CONV(x))), CONV(h)[:, :1])[1:] + (DOWN(h)[:, :1],))
+        net = fuse(lambda x: (CONV(h := np.tanh(UP(CONV(x))))[:, :1], DOWN(h)[:, :1]))
         return net.explain(np.broadcast_to(np.float32(0), (1, 4, length))).bytes
 
     assert peak(10**9) == peak(10**7) < 1 << 23

@@ -1,32 +1,36 @@
 """Choose the layouts of values and the strategies of layers together, from the table."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
 
 from .. import calls, dispatch, machine
-from ..problem import Problem
+from ..problem import ZEROS, Problem, ceil_div
 from ..reductions.turned import NANOSECONDS_A_BYTE
 from ..specification import Layer, variant
-from ..strategies.base import Weights
 from .graph import SOURCES, Node
 from .pacing import Pacing
 from .stages import Run, Stage
 
-STAYING_LEAD = 1.15  # a candidate for which the weights are packed already may be this much slower
+NEAR_TIE = 1.08  # of candidates, each of which would need the weights packed in its own form
+LONG = 4096  # outputs
 SWEEPS = 3
 HIDDEN_NANOSECONDS_A_BYTE = 0.03
 
 Layouts = dict[Node, bool]  # whether each value is channels-last
+Turned = tuple[bool, bool]  # the same, for what a stage reads and what it writes
 
 
 class Place(NamedTuple):
     """How a stage is run."""
 
-    outputs: int
+    outputs: int  # at most, in a launch
+    usual: int  # in a launch, for the usual length of its range
     items: int
     threads: int
-    launches: float  # in a call, on one thread
+    launches: float  # in such a call, on one thread
 
 
 class Choice(NamedTuple):
@@ -34,36 +38,48 @@ class Choice(NamedTuple):
     nanoseconds: float  # of one launch
 
 
-def places_in(run: Run, pacing: Pacing, tops: dict[Stage, int]) -> dict[Stage, Place]:
+def places_in(run: Run, pacing: Pacing, usual: dict[Stage, int]) -> dict[Stage, Place]:
+    """`usual` has the stages' lengths."""
     places = {}
     for stage in run.stages:
         most, items = pacing.paces[stage].most, pacing.items if stage.last.batched else 1
-        launches = tops[stage] / most * pacing.groups / pacing.threads
-        places[stage] = Place(most, items, pacing.inner_threads, launches)
+        outputs = max(1, min(most, ceil_div(usual[stage], pacing.spans)))
+        launches = usual[stage] / outputs * pacing.groups / pacing.threads
+        places[stage] = Place(most, outputs, items, pacing.inner_threads, launches)
     return places
 
 
-def problem_of(stage: Stage, place: Place, layouts: Layouts) -> Problem:
-    """With its window at the start of a signal that has no padding; the step loop moves it."""
-    node, window = stage.last, stage.window
-    source = stage.reads[0].node if stage.reads else node
-    turned: dict[str, Any] = {
-        "channels_last_input": int(layouts.get(source, False)),
-        "channels_last_output": int(layouts[stage.writes[-1]]),
-    }
-    length = window._replace(left=0).end_read(place.outputs) if window.down else 1
-    if node.operation != "layer":
-        p = Problem(place.items, node.channels, 1, 1, length, place.outputs, 1, window.down)
-        if node.operation == "pool":
-            p = p._replace(taps=node.setting.taps, dilation=node.setting.dilation)
-        return p._replace(mode=window.mode, dtype=node.dtype, **turned)
-    layer: Layer = node.setting[0]
-    lengths, cropped = (length, place.outputs), 0
+def _layer_problem(
+    layer: Layer, dtype: np.dtype, mode: int, items: int, outputs: int, turned: Turned
+) -> Problem:
+    lengths, cropped = ((outputs - 1) * layer.stride + layer.span, outputs), 0
     if layer.transposed:  # a window may start in the middle of a stride, and so take one more
-        lengths = max(1, place.outputs // layer.stride), place.outputs + layer.stride
-        cropped = window.reach
-    p = layer.problem_of((place.items, 0), lengths, cropped, source.dtype, (False, False))
-    return p._replace(mode=window.mode, **turned)
+        lengths, cropped = (max(1, outputs // layer.stride), outputs + layer.stride), layer.span - 1
+    return layer.problem_of((items, 0), lengths, cropped, dtype, turned)._replace(mode=mode)
+
+
+def _turned(stage: Stage, layouts: Layouts) -> Turned:
+    source = stage.reads[0].node if stage.reads else stage.last
+    return layouts.get(source, False), layouts[stage.writes[-1]]
+
+
+def problem_of(stage: Stage, items: int, outputs: int, layouts: Layouts) -> Problem:
+    """With its window at the start of a signal that has no padding; the step loop moves it."""
+    node, window, turned = stage.last, stage.window, _turned(stage, layouts)
+    if node.operation == "layer":
+        dtype = node.reads[0].node.dtype
+        return _layer_problem(node.setting[0], dtype, window.mode, items, outputs, turned)
+    taps, dilation = (
+        (node.setting.taps, node.setting.dilation) if node.operation == "pool" else (1, 1)
+    )
+    length = ((outputs - 1) * window.down + window.reach) // window.up + 1 if window.down else 1
+    return Problem(
+        *(items, node.channels, 1, 1, length, outputs, taps, window.down, dilation),
+        mode=window.mode,
+        channels_last_input=int(turned[0]),
+        channels_last_output=int(turned[1]),
+        dtype=node.dtype,
+    )
 
 
 def _turning(candidate: str, p: Problem) -> float:
@@ -76,12 +92,27 @@ def _turning(candidate: str, p: Problem) -> float:
     return HIDDEN_NANOSECONDS_A_BYTE * p.batch * p.groups * (inward + outward) * p.dtype.itemsize
 
 
-class Chooser:
-    """For one network. It remembers its choices, since each needs the weights in its own form."""
+@dispatch.remembered
+def _choice(
+    layer: Layer, dtype: np.dtype, items: int, outputs: int, threads: int, turned: Turned
+) -> Choice:
+    """Of those that nearly tie, the best on long signals: so other lengths seldom choose another."""
 
-    def __init__(self, strategy: str | None) -> None:
-        self.strategy = strategy
-        self._used: WeakKeyDictionary[Weights, set[str]] = WeakKeyDictionary()
+    def times_for(count: int) -> dict[str, float]:
+        p = _layer_problem(layer, dtype, ZEROS, items, count, turned)
+        times = calls.times_in_steps(layer, p, threads)
+        return {name: time + _turning(name, p) / threads for name, time in times.items()}
+
+    times = times_for(outputs)
+    least = min(times.values())
+    tied = [name for name in times if times[name] <= NEAR_TIE * least]
+    when_long = times_for(LONG) if len(tied) > 1 and outputs < LONG else times
+    best = min(tied, key=lambda name: (when_long.get(name, math.inf), times[name]))
+    return Choice(best, times[best])
+
+
+class Chooser(NamedTuple):
+    strategy: str | None  # that is forced wherever it applies
 
     def layer_of(self, node: Node) -> Layer:
         layer = node.setting[0]
@@ -90,29 +121,31 @@ class Chooser:
         return variant(layer, strategy=self.strategy, insists=False)
 
     def choice(self, stage: Stage, place: Place, layouts: Layouts) -> Choice:
-        p, weights = problem_of(stage, place, layouts), stage.last.setting[1]
-        times = calls.times_in_steps(self.layer_of(stage.last), p, place.threads)
-        used = self._used.get(weights, ())
-        times = {name: time + _turning(name, p) / place.threads for name, time in times.items()}
-        best = min(times, key=lambda name: times[name] / (STAYING_LEAD if name in used else 1))
-        return Choice(best, times[best])
-
-    def settle(self, stage: Stage, choice: Choice) -> None:
-        self._used.setdefault(stage.last.setting[1], set()).add(choice.strategy)
-
-    def _nanoseconds(self, stage: Stage, place: Place, layouts: Layouts) -> float:
-        """What depends on the layouts."""
-        if stage.last.operation == "layer":
-            return place.launches * self.choice(stage, place, layouts).nanoseconds
-        own, size = layouts[stage.writes[-1]], place.launches * place.items * place.outputs
-        others = [*(view.node for view in stage.reads if view.moves), *stage.writes]
-        turned = (n for n in others if n.channels > 1 and layouts.get(n, False) != own)
-        return (
-            NANOSECONDS_A_BYTE
-            * size
-            / place.threads
-            * sum(n.channels * n.dtype.itemsize for n in turned)
+        node, turned = stage.last, _turned(stage, layouts)
+        return _choice(
+            self.layer_of(node), node.dtype, place.items, place.usual, place.threads, turned
         )
+
+    def _cost(self, stage: Stage, place: Place) -> Callable[[Layouts], float]:
+        """The nanoseconds of a stage that depend on the layouts."""
+        if stage.last.operation == "layer":
+            source, known = stage.reads[0].node, dict[Turned, float]()
+
+            def of_layer(layouts: Layouts) -> float:
+                if (turned := (layouts.get(source, False), layouts[stage.last])) not in known:
+                    known[turned] = place.launches * self.choice(stage, place, layouts).nanoseconds
+                return known[turned]
+
+            return of_layer
+        a_byte = NANOSECONDS_A_BYTE * place.launches * place.items * place.usual / place.threads
+        ports = [*(view.node for view in stage.reads if view.moves), *stage.writes[:-1]]
+        turning = [(n, a_byte * n.channels * n.dtype.itemsize) for n in ports if n.channels > 1]
+
+        def of_ports(layouts: Layouts) -> float:
+            own = layouts[stage.last]
+            return sum([time for node, time in turning if layouts.get(node, False) != own])
+
+        return of_ports
 
     def layouts(self, places: dict[Stage, Place], fixed: Layouts) -> Layouts:
         """Values that meet elementwise share a layout. Each such family turns, while that gains.
@@ -125,8 +158,11 @@ class Chooser:
             for node in {*stage.writes, *(view.node for view in stage.reads)}:
                 meeting.setdefault(node, []).append(stage)
 
+        costs = {stage: self._cost(stage, place) for stage, place in places.items()}
+        nearby = [dict.fromkeys(s for node in family for s in meeting[node]) for family in families]
+
         def cost(stages: Iterable[Stage], layouts: Layouts) -> float:
-            return sum(self._nanoseconds(stage, places[stage], layouts) for stage in stages)
+            return sum([costs[stage](layouts) for stage in stages])
 
         def searched(channels_last: bool) -> Layouts:
             layouts = {node: False for stage in places for node in stage.writes} | fixed
@@ -135,8 +171,7 @@ class Chooser:
                 layouts |= dict.fromkeys(family, channels_last and fills_vectors)
             for _ in range(SWEEPS):
                 changed = False
-                for family in families:
-                    near = {stage for node in family for stage in meeting[node]}
+                for family, near in zip(families, nearby, strict=True):
                     before, was = cost(near, layouts), layouts[family[0]]
                     layouts |= dict.fromkeys(family, not was)
                     if cost(near, layouts) < before / dispatch.NEAR_TIE:

@@ -2,28 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import dispatch
-from ..problem import top_of
 from .arena import Arenas
 from .arrays import Allocator, results_allocator
 from .choices import Chooser
 from .graph import BATCH
 from .program import Program
-from .schedule import Schedule
+from .schedule import Schedule, tops_of
 from .sizes import evaluator
 from .tracing import Trace
 
 PROGRAMS_KEPT = 64  # for a trace
-LENGTH_DIGITS = 3  # binary, in the top of a range; so an octave has four
-
-
-def tops_of(symbols: Sequence[int]) -> tuple[int, ...]:
-    return top_of(symbols[BATCH]), *map(top_of, symbols[1:], repeat(LENGTH_DIGITS))
 
 
 class Call(NamedTuple):

@@ -97,7 +97,7 @@ def _run_text(pacing: Pacing) -> str:
 
 def explained(schedule: Schedule, symbols: Sequence[int]) -> NetworkExplanation:
     value, runs, scratch = Assumptions(symbols).value, [], 0
-    top = Assumptions(schedule.symbols).value
+    usual = Assumptions(schedule.usual).value
 
     def explained_run(run: Run, pacing: Pacing) -> tuple[RunExplanation, int]:
         local = schedule.local_memory(run, pacing)
@@ -110,7 +110,10 @@ def explained(schedule: Schedule, symbols: Sequence[int]) -> NetworkExplanation:
                 (symbols[BATCH] if node.batched else 1, node.channels, value(node.length)),
                 choice.strategy if choice else None,
                 schedule.layouts[node],
-                schedule.nanoseconds(stage) * 1e-9 * value(node.length) / max(1, top(node.length)),
+                schedule.nanoseconds(stage)
+                * 1e-9
+                * value(node.length)
+                / max(1, usual(node.length)),
                 sum(place[2].size * times for place, times in places if place),
             )
 

@@ -13,9 +13,10 @@ from ..runtime.threads import caller
 from .arena import Arenas
 from .arrays import checked, described, is_channels_last, readable
 from .choices import Chooser
-from .executable import Call, Executable, tops_of
+from .executable import Call, Executable
 from .explanation import NetworkExplanation, explained
 from .network_stream import NetworkStream
+from .schedule import tops_of
 from .stand_in import StandIn
 from .stream import Stream
 from .streaming import Streaming, check_is_local, streaming_of

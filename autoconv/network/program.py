@@ -90,11 +90,10 @@ class Program:
     def _stage_steps(self, stage: Stage) -> Steps:
         schedule = self.schedule
         place, chooser = schedule.places[stage], schedule.chooser
-        p = problem_of(stage, place, schedule.layouts)
+        p = problem_of(stage, place.items, place.outputs, schedule.layouts)
         if stage.last.operation != "layer":
             return plain_steps(stage, p, schedule.layouts, place.threads)
-        if choice := schedule.choices.get(stage):
-            chooser.settle(stage, choice)
+        choice = schedule.choices.get(stage)
         strategy = choice.strategy if choice else None
         return layer_steps(stage.last, chooser.layer_of(stage.last), p, strategy, place.threads)
 

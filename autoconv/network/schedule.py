@@ -4,18 +4,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..lazy import cached_property
-from ..problem import FLOAT32, FLOAT64
+from ..problem import FLOAT32, FLOAT64, top_of
 from ..runtime.launcher import useful_threads
 from ..table.prediction import NANOSECONDS_A_CYCLE
 from .arena import LINE, Lifetime, Shape, placed
 from .choices import Choice, Chooser, Layouts, Place, places_in, problem_of
-from .graph import Graph, Node
+from .graph import BATCH, Graph, Node
 from .pacing import Pacing, pace_whole
 from .sizes import at_most
 from .stage_steps import cycles_of
 from .stages import Run, Stage, into_runs, with_own_outputs
 
 NANOSECONDS_A_LAUNCH = 150
+FINE_RANGES = 64  # up to this length, an octave has more than one
+USUALLY_SHORT_BY = 4  # a quarter of the top of its range
+
+
+def _top_of_range(length: int) -> int:
+    """Ranges are wide, since planning a network takes as long as many calls of it."""
+    if length > FINE_RANGES:
+        return 1 << (length - 1).bit_length()
+    return top_of(length, 2) if length > FINE_RANGES // 4 else length
+
+
+def tops_of(symbols: Sequence[int]) -> tuple[int, ...]:
+    return top_of(symbols[BATCH]), *map(_top_of_range, symbols[1:])
 
 
 @dataclass
@@ -32,6 +45,7 @@ class Schedule:
     graph: Graph
     runs: list[tuple[Run, Pacing]]
     symbols: Sequence[int]  # the largest that it serves
+    usual: Sequence[int]  # those that choices are made for
     chooser: Chooser
     given: Layouts  # of the inputs and outputs
 
@@ -47,16 +61,23 @@ class Schedule:
     ) -> "Schedule":
         graph = with_own_outputs(graph)
         runs = [(run, pace_whole(run, symbols, threads)) for run in into_runs(graph, symbols)]
+        batch, *lengths = symbols
+        usual = [batch, *(n - n // USUALLY_SHORT_BY * (n > FINE_RANGES) for n in lengths)]
         return cls(
-            graph, runs, symbols, chooser, given_layouts(graph, turned_inputs, turned_outputs)
+            graph,
+            runs,
+            symbols,
+            usual,
+            chooser,
+            given_layouts(graph, turned_inputs, turned_outputs),
         )
 
     @cached_property
     def places(self) -> dict[Stage, Place]:
         found: dict[Stage, Place] = {}
         for run, pacing in self.runs:
-            tops = {stage: at_most(stage.length, self.symbols) for stage in run.stages}
-            found |= places_in(run, pacing, tops)
+            usual = {stage: at_most(stage.length, self.usual) for stage in run.stages}
+            found |= places_in(run, pacing, usual)
         return found
 
     @cached_property
@@ -82,7 +103,7 @@ class Schedule:
         place = self.places[stage]
         if stage in self.choices:
             return place.launches * self.choices[stage].nanoseconds
-        cycles = cycles_of(stage, problem_of(stage, place, self.layouts))
+        cycles = cycles_of(stage, problem_of(stage, place.items, place.usual, self.layouts))
         each = NANOSECONDS_A_CYCLE * cycles / useful_threads(cycles, place.threads)
         return place.launches * (each + NANOSECONDS_A_LAUNCH)
 

@@ -238,7 +238,12 @@ class Streaming:
         layouts = given_layouts(self.graph, [False] * inputs, turned)
         pacing = Pacing(paces, rooms, max(batch, 1), threads)
         schedule = Schedule(
-            self.graph, [(self.run, pacing)], (batch, longest), self.chooser, layouts
+            self.graph,
+            [(self.run, pacing)],
+            (batch, longest),
+            (batch, longest),
+            self.chooser,
+            layouts,
         )
         return Program(schedule, inputs, self._progress)
 
