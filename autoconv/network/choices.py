@@ -96,7 +96,7 @@ def _turning(candidate: str, p: Problem) -> float:
 def _choice(
     layer: Layer, dtype: np.dtype, items: int, outputs: int, threads: int, turned: Turned
 ) -> Choice:
-    """Of those that nearly tie, the best on long signals: so other lengths seldom choose another."""
+    """Of those that nearly tie, the best on long signals, so that other lengths choose it too."""
 
     def times_for(count: int) -> dict[str, float]:
         p = _layer_problem(layer, dtype, ZEROS, items, count, turned)

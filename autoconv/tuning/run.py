@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,10 @@ def compile_everything() -> Iterator[None]:
         arrays.copy(np.empty(arrays.WORTH_A_KERNEL, to), np.ones(arrays.WORTH_A_KERNEL, source))
         yield
     for dtype in (FLOAT32, FLOAT64):
-        for task, *variant in ("overlap_add.task",), ("guard.ends_task",), *all_kernels():
-            linker.address(task, dtype.itemsize, *variant)
+        tasks = "overlap_add.task", "guard.ends_task", "boxes.task", "polyphase.task"
+        movers = product(["boxes.mover"], ("float32", "float64", "uint8"), (False, True))
+        for task, *variant in *zip(tasks), *movers, *all_kernels():
+            linker.address(str(task), dtype.itemsize, *variant)
             yield
         lanes = machine.isa().lanes(dtype.itemsize)
         for groups, c_out in (2, 1), *((1, n * lanes) for n in range(1, MOST_VECTORS + 1)):
