@@ -45,7 +45,7 @@ def cycles(p: Problem, sums: np.dtype) -> float:
         return samples * p.c_out * a_row + NUMPY_CYCLES_A_CALL * p.length
     vectors, rest = divmod(p.taps, machine.isa().lanes(sums.itemsize))
     a_row = CYCLES_A_VECTOR * (vectors + rest.bit_count())
-    if p.dilation > 1:
+    if p.dilation > 1 or p.channels_last_output:
         a_row = CYCLES_A_VECTOR + CYCLES_A_NUMBER * p.taps
     calls = ceil_div(p.c_out, _rows_together(p))
     a_sample = p.c_out * a_row + CYCLES_A_CALL * calls

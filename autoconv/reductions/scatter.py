@@ -24,6 +24,7 @@ SAMPLES_SHARING_WEIGHTS = 256  # in one block, which repay fetching them
 STEPS_KEPT = 64  # each length has its own last block
 CYCLES_A_BLOCK = 18_000  # in Python
 CYCLES_TO_TURN = 0.5  # one number of the array that serves as kernels
+SLOWER_THAN_PHASES = 1.15  # for the same counts, since the products go through memory
 
 
 class Block(NamedTuple):
@@ -82,7 +83,7 @@ class Scatter(Plan):
         blocks = p.batch * p.c_out * p.length / (items * channels * samples)
         turning = CYCLES_TO_TURN * child.groups * child.c_out * child.c_in
         adding = overlap_add.cycles(self.addition(p), self.sum_dtype)
-        return blocks * (CYCLES_A_BLOCK + turning + cycles_of(child)) + adding
+        return blocks * (CYCLES_A_BLOCK + turning + SLOWER_THAN_PHASES * cycles_of(child)) + adding
 
     def _dtype_for(self, factors: np.ndarray) -> np.dtype:
         """A complex child converts for itself, and keeps real numbers real."""
