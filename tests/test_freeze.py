@@ -397,6 +397,31 @@ def test_attention_keeps_its_own_fast_path():
     assert frozen.explain().regions == 2 and "PyTorch: TransformerEncoder" in str(frozen.explain())
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_layers": 2, "bidirectional": True, "batch_first": True, "dropout": 0.5},
+        {"bias": False},
+        {"proj_size": 3},
+    ],
+)
+def test_lstm(options):
+    def forward(m, x):
+        h = m.block(x).mT
+        return m.lstm(h, m.lstm(h)[1])
+
+    model = Model(forward, block=block(), lstm=nn.LSTM(4, 20, **options))
+    frozen = freeze(model)
+    for length, batch in (30, 2), (2, 70), (100, 5), (3, 1):
+        check(frozen, model, signal(length, batch))
+    for each in frozen, model:
+        each.lstm.weight_hh_l0.detach().mul_(2)
+    check(frozen, model, signal())
+    assert not frozen.explain().eager
+
+
 def test_refusals():
     with pytest.raises(TypeError, match=r"torch\.nn\.Module"):
         freeze(len)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from ...importing.regions import cut
 from ...network.sizes import Size
 from .lowering import Lowering, fold_constants
+from .recurrent import pack_lstm
 from .region import Refused, Region
 from .sizes import symbols_in
 from .tape import Step, Tape, Value, values_in
@@ -65,6 +66,8 @@ def _producers(live: dict[Step, list[Value]]) -> dict[Step, list[Step]]:
 def schedule(tape: Tape, strategy: str | None) -> Schedule:
     """A step that stays with PyTorch has new symbols for its sizes, so each change starts over."""
     steps = fold_constants(tape)
+    for step in steps:
+        pack_lstm(step)
     candidates, refusals = set(steps), {}
     while True:
         lowering = Lowering(tape.inputs, steps, candidates)

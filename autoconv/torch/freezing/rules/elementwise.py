@@ -84,11 +84,6 @@ def _clamp(input: Array, min: Any = None, max: Any = None) -> Array:
     return raised if max is None else np.minimum(raised, max)
 
 
-def _like(input: Array, number: float) -> Array:
-    """`number` everywhere, in the shape of `input`."""
-    return np.where(input > 0, input.dtype.type(number), input.dtype.type(number))
-
-
 def _softplus(input: Array, beta: float = 1, threshold: float = 20) -> Array:
     scaled = _times(input, beta)
     return np.where(scaled > threshold, input, _times(formulas.softplus(scaled), 1 / beta))
@@ -128,8 +123,8 @@ _UNARY: dict[str, Function] = {
     "hardsigmoid": formulas.hard_sigmoid,
     "hardswish": formulas.hard_swish,
     "logsigmoid": lambda x: -formulas.softplus(-x),
-    "zeros_like": lambda x: _like(x, 0),
-    "ones_like": lambda x: _like(x, 1),
+    "zeros_like": np.zeros_like,
+    "ones_like": np.ones_like,
 }
 _BINARY: dict[str, Function] = {
     "mul multiply": operator.mul,
@@ -138,7 +133,7 @@ _BINARY: dict[str, Function] = {
     "rsub": lambda x, y: y - x,
     "maximum": np.maximum,
     "minimum": np.minimum,
-    "expand_as": lambda x, y: np.where(y > 0, x, x),
+    "expand_as": lambda x, y: x * np.ones_like(y),
     **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
 }
 _LOGIC: dict[str, Function] = {
