@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from . import dispatch, machine, tuning
-from .explanation import explain_layer
+from .explanation import counted, explain_layer, plain
 from .runtime.code_cache import KERNELS
 from .runtime.files import PARTIAL_PREFIX
 from .runtime.threads import get_num_threads
@@ -40,7 +40,7 @@ Prepared = Annotated[bool, typer.Option("--prepared", help="Leave out the time t
 
 
 def _warn(message: object) -> None:
-    typer.echo(reports.plain(message), err=True)
+    typer.echo(plain(message), err=True)
 
 
 @contextmanager
@@ -227,8 +227,8 @@ def clear() -> None:
         for folder in folders[1:]:
             with suppress(OSError):  # unless it holds someone else's files
                 folder.rmdir()
-    removed = f"{reports.counted(tables, 'table')} and {reports.counted(kernels, 'compiled file')}"
-    typer.echo(reports.plain(f"Removed {removed} from {folders[0]}."))
+    removed = f"{counted(tables, 'table')} and {counted(kernels, 'compiled file')}"
+    typer.echo(plain(f"Removed {removed} from {folders[0]}."))
 
 
 def _remove(paths: list[Path]) -> int:

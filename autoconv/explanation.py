@@ -23,6 +23,15 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.{3 if seconds * scale < 999 else 4}g} {unit}"
 
 
+def plain(text: object) -> str:
+    """Text from a file or a path, with nothing in it that a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """Print it, or read its attributes."""

@@ -104,6 +104,11 @@ def test_padding_computed_from_the_length():
     assert check(model, "aO", *(noise(1, 4, n) for n in range(20, 27))).convolutions == 2
 
 
+def test_a_mask_of_integer_ones_is_an_argument():
+    text = "s = Shape(x) ones = ConstantOfShape<value=int64[1] {1}>(s) m = Cast<to=1>(ones) "
+    check(model_of(text + FIRST + "y = Mul(h, m)"), "Oa")
+
+
 def test_computed_weights_are_constants():
     text = "n = ReduceL2(w, axes) v = Div(w, n) f = Cast<to=1>(small) y = Conv(x, v, f)"
     check(model_of(text, axes=[1, 2], small=np.ones(4, np.float16)), "a")
@@ -313,6 +318,24 @@ def test_wrong_channels_do_not_spoil_the_session():
     feed = {"x": noise(1, 5, 9)}
     same_error(lambda: ours.run(None, feed), lambda: theirs.run(None, feed))
     assert engines(ours.explain(FEED)) == "a"
+
+
+@pytest.mark.parametrize(
+    "text", ['y = Pad<mode="reflect">(h, wide)', "y = Pad(h, crop)", "y = Gather<axis=2>(h, index)"]
+)
+def test_lengths_that_onnx_runtime_finds_too_short(text):
+    numbers = {"wide": [0, 0, 2, 0, 0, 7], "crop": [0, 0, -4, 0, 0, -4], "index": 7}
+    ours, theirs = both(model_of(FIRST + text, **numbers))
+    short = {"x": noise(1, 4, 7)}
+    for feed in (FEED, {"x": noise(1, 4, 9)}):
+        assert_same(ours.run(None, feed), theirs.run(None, feed))
+        same_error(lambda: ours.run(None, short), lambda: theirs.run(None, short))
+    assert engines(ours.explain(FEED)) == "a"
+
+
+def test_the_mean_of_nothing():
+    model = model_of(FIRST + "s = Slice(h, far, far, two) y = ReduceMean(s, two)", far=[5], two=[2])
+    check(model, "aO")
 
 
 def test_terminate(pair):

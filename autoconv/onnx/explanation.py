@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from textwrap import indent
 from typing import Any, NamedTuple
 
-from ..tuning.reports import counted, plain
+from ..explanation import counted, plain
 
 OPERATORS_SHOWN = 6
 

@@ -15,6 +15,7 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
     f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
 }
+CONVOLUTIONS = ("Conv", "ConvTranspose")
 CONTROL_FLOW = {"If", "Loop", "Scan", "SequenceMap"}
 # From this version on, a caller may override an initializer that is also listed as an input.
 IR_WITH_DEFAULTS = 4
@@ -228,19 +229,21 @@ class Graph:
         return declared
 
     @cached_property
-    def shapes(self) -> dict[str, list[int | None]]:
-        """What ONNX infers from the inputs' declarations. It is slow, so few models ask."""
-        from onnx.shape_inference import infer_shapes
+    def shapes(self) -> dict[str, list[Any]]:
+        """Those of the convolutions' inputs and results, as ONNX Runtime infers them.
 
+        A size that it does not know is a name or None. This takes a session, so few models ask.
+        """
+        layers = [node for node in self.placed if node.op in CONVOLUTIONS]
+        names = dict.fromkeys(name for node in layers for name in (node.inputs[0], node.outputs[0]))
         declared = self.inputs | self.weights_as_inputs(self.constants)
-        skeleton = self.extract(self.placed, [], declared).SerializeToString()
-        graph = infer_shapes(skeleton, data_prop=True).graph
-        return {info.name: shape_of(info) for info in (*graph.input, *graph.value_info)}
+        skeleton = self.extract(self.placed, [declaration(name) for name in names], declared)
+        return {value.name: value.shape for value in self.engine.session(skeleton).get_outputs()}
 
-
-def shape_of(info: "proto.ValueInfoProto") -> list[int | None]:
-    dims = info.type.tensor_type.shape.dim
-    return [dim.dim_value if dim.dim_value > 0 else None for dim in dims]
+    @property
+    def has_fixed_sizes(self) -> bool:
+        shapes = [info.type.tensor_type.shape.dim for info in self.inputs.values()]
+        return all(dims and all(dim.dim_value > 0 for dim in dims) for dims in shapes)
 
 
 def _outer_names(node: "proto.NodeProto", outer: Collection[str]) -> list[str]:

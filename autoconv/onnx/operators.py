@@ -17,6 +17,7 @@ from . import layouts, windows
 from .engine import Left
 from .layouts import UNBOUNDED, integers, positions
 from .schema import DTYPES
+from .sizes import larger, smaller
 
 Array = formulas.Array
 ALL = 1 << 30  # of a node's inputs
@@ -138,11 +139,22 @@ def _layer_norm(
     return scaled if bias is None else scaled + bias
 
 
+def _require(x: Array, spare: Any) -> None:
+    """Raise ValueError if a size is negative, for ONNX Runtime to judge what NumPy would allow.
+
+    A symbol cannot be compared, but a network checks each width of padding on every call.
+    """
+    np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, smaller(spare, 0))])
+
+
 def _reduction(function: Callable[..., Array]) -> Operator:
     def apply(
         x: Array, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Array:
-        return function(x, tuple(positions(axes, x.ndim)), keepdims=bool(keepdims))
+        reduced = tuple(positions(axes, x.ndim))
+        for axis in reduced:
+            _require(x, x.shape[axis] - 1)
+        return function(x, reduced, keepdims=bool(keepdims))
 
     return Operator(apply, layouts.reduction)
 
@@ -230,6 +242,13 @@ def _pad(
     fill = 0.0 if value is None else np.asarray(value).item()
     lefts, rights = widths[: len(padded)], widths[len(padded) :]
     for axis, left, right in zip(padded, lefts, rights, strict=True):
+        if isinstance(left, int) and isinstance(right, int) and left == right == 0:
+            continue
+        kept = x.shape[axis] + smaller(left, 0) + smaller(right, 0)
+        _require(x, kept)
+        if mode == "reflect":  # ONNX Runtime reflects only once
+            _require(x, kept - 1 - larger(left, 0))
+            _require(x, kept - 1 - larger(right, 0))
         x = formulas.pad(x, left, right, mode, fill, axis)
     return x
 

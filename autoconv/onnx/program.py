@@ -12,10 +12,10 @@ from ..network.fused import fuse
 from ..network.graph import NotFusable
 from .engine import declaration_of
 from .explanation import Leftover, PartOutline
-from .graph import Graph, Node, shape_of, subgraphs
+from .graph import CONVOLUTIONS, Graph, Node, subgraphs
 from .region import Refused, RegionFunction
 from .schema import declaration, proto
-from .selection import CONVOLUTIONS, Selection
+from .selection import Selection
 from .windows import Convolution
 
 Values = dict[str, Any]
@@ -72,9 +72,9 @@ class Region:
         self.replacement: Program | None = None
 
         read = {name for node in nodes for name in node.reads if name in graph.constants}
-        self.constants = {name: graph.constant(name) for name in read} | self.function.constants
-        weights = graph.weights_as_inputs(self.constants)
-        self.weights = {name: self.constants[name] for name in weights}
+        constants = {name: graph.constant(name) for name in read} | self.function.constants
+        weights = graph.weights_as_inputs(constants)
+        self.weights = {name: constants[name] for name in weights}
         model = graph.extract(nodes, list(outputs.values()), declared | weights)
         self.model = model.SerializeToString()
         self.inputs = [info.name for info in model.graph.input if info.name not in weights]
@@ -224,13 +224,13 @@ def _why_no_gain(selection: Selection, nodes: list[Node]) -> str | None:
     layers = {node: layer for node, layer in functions.items() if isinstance(layer, Convolution)}
     if len(nodes) < len(graph.placed) and all(layer.window.taps == 1 for layer in layers.values()):
         return "its region has only matrix products, on which the hand-over would not pay"
-    if any(None in (shape_of(info) or [None]) for info in graph.inputs.values()):
+    if not graph.has_fixed_sizes:
         return None
     work = 0
     for node, layer in layers.items():
         # Each weight meets each position of the shorter of the input and the output.
-        shape: Any = graph.shapes.get(node.inputs[0] if layer.transposed else node.outputs[0])
-        if not shape or None in shape:
+        shape = graph.shapes[node.inputs[0] if layer.transposed else node.outputs[0]]
+        if not shape or not all(isinstance(size, int) for size in shape):
             return None
         work += math.prod(shape) * (math.prod(layer.shape[1:]) + PRODUCTS_FOR_A_SAMPLE)
     return "its region is too small for the hand-over to pay" if work < LEAST_WORK else None

@@ -16,12 +16,11 @@ import numpy as np
 from ..lazy import cached_property
 from . import layouts, sizes
 from .engine import Left
-from .graph import Graph, Node
+from .graph import CONVOLUTIONS, Graph, Node
 from .layouts import VARIES
 from .operators import OPERATORS
 from .windows import SIGNALS, Convolution
 
-CONVOLUTIONS = ("Conv", "ConvTranspose")
 QUANTISING = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 # A float result says nothing of the type of these operators' inputs.
 CHANGING_TYPE = {"Cast", "ConstantOfShape", "Where"}

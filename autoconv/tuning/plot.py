@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from ..explanation import plain
 from ..problem import split
 from ..strategies import available_strategies
-from .reports import Row, plain
+from .reports import Row
 
 COLOURS = "#999999", "#000000", "#F0E442", "#CC79A7", "#0072B2", "#E69F00", "#009E73", "#D55E00"
 

@@ -11,7 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as Grid
 
-from ..explanation import duration
+from ..explanation import duration, plain
 from ..runtime import code_cache
 from ..strategies import STRATEGIES
 from ..strategies.base import family_of
@@ -138,15 +138,6 @@ def as_json(shown: Shown, rows: list[Row], prepared: bool) -> dict[str, Any]:
         "prepared": prepared,
         "buckets": [entry(row) for row in rows],
     }
-
-
-def plain(text: object) -> str:
-    """Text from a file or a path, with nothing in it that a terminal would act on."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def timed(prepared: bool) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import dispatch, machine
+from ..explanation import counted
 from ..network.stage_steps import all_kernels
 from ..problem import FLOAT32, FLOAT64, Problem
 from ..runtime import arrays, linker
@@ -21,7 +22,6 @@ from ..table.prediction import Predictor, digest
 from ..table.storage import Entry, Table, Timing
 from . import ledger
 from .progress import Report
-from .reports import counted
 from .shapes import array_bytes, check_memory
 from .timing import OutOfTime, measure
 

@@ -12,6 +12,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from .. import dispatch
+from ..explanation import counted, plain
 from ..runtime import code_cache
 from ..runtime.threads import get_num_threads
 from ..table import storage
@@ -19,7 +20,6 @@ from ..table.buckets import Bucket
 from . import ledger
 from .grid import standard_buckets
 from .progress import reporter
-from .reports import counted, plain
 from .run import Run
 from .shapes import buckets_of, recorded_buckets
 from .timing import OutOfTime
