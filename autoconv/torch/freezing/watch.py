@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from logging import Logger
-from operator import attrgetter
+from operator import attrgetter, call, itemgetter
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,7 +23,8 @@ LARGEST_ARRAY = 2**24  # bytes; a larger one is taken to be data, and is not cop
 _CONTAINERS = dict, list, set, deque
 _SIMPLE = int, float, str
 _READ_BY_CALLS = {"_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"}
-_UNREAD = set(vars(nn.Module())) - _READ_BY_CALLS
+_BOOKKEEPING = set(vars(nn.Module())) - {"training"}
+_UNREAD = _BOOKKEEPING - _READ_BY_CALLS
 _LIBRARIES = "torch.", "autoconv."  # whose globals are no part of a model
 _version = attrgetter("_version")
 
@@ -63,6 +64,7 @@ class Watch:
         self._containers: list[tuple[str, Any, Any]] = []
         self._variables: list[tuple[str, Callable[[], Any], Callable[[Any], None], Any]] = []
         self._hidden: list[tuple[str, Callable[[], Any], Callable[[Any], None], Any]] = []
+        self._modules: list[dict[str, Any]] = []  # their attributes
         self._tensors: list[Tensor] = []
         self._versions: list[int] = []
         self.names: dict[int, str] = {}  # of the tensors
@@ -70,9 +72,17 @@ class Watch:
             self._visit("", root, OBJECTS_DEEP)
         self._add_hidden("the state of Python's random", random.getstate, random.setstate)
         self._add_hidden("the state of NumPy's random", np.random.get_state, np.random.set_state)
-        self._empty = [live for _, live, kept in self._containers if not kept]
-        self._live = [live for _, live, kept in self._containers if kept]
-        self._kept = [kept for _, _, kept in self._containers if kept]
+        # Every call pays for the comparison, and most of a module's attributes are bookkeeping.
+        self._getters = [itemgetter(*(found.keys() - _BOOKKEEPING)) for found in self._modules]
+        self._settings = self._settings_now()
+        of_modules = set(map(id, self._modules))
+        others = [(live, kept) for _, live, kept in self._containers if id(live) not in of_modules]
+        self._empty = [live for live, kept in others if not kept]
+        self._live = [live for live, kept in others if kept]
+        self._kept = [kept for _, kept in others if kept]
+
+    def _settings_now(self) -> list[Any]:
+        return [*map(call, self._getters, self._modules), sum(map(len, self._modules))]
 
     def add_tensors(self, tensors: Iterable[Tensor]) -> None:
         known = set(map(id, self._tensors))
@@ -90,6 +100,7 @@ class Watch:
         elif isinstance(thing, nn.Module):
             self._seen.update((id(vars(thing).get(key)), None) for key in _UNREAD)
             self._visit_container(name, vars(thing), OBJECTS_DEEP)
+            self._modules.append(vars(thing))
             self._visit_member(type(thing), "forward")
         elif isinstance(thing, MethodType):
             self._visit_member(type(thing.__self__), thing.__name__)
@@ -162,9 +173,13 @@ class Watch:
 
     def is_out_of_date(self) -> bool:
         try:
-            if any(self._empty) or self._live != self._kept:
+            if (
+                any(self._empty)
+                or self._live != self._kept
+                or self._settings_now() != self._settings
+            ):
                 return True
-        except (RuntimeError, ValueError):  # one tensor or array in place of another
+        except (KeyError, RuntimeError, ValueError):  # gone, or one tensor in another's place
             return True
         for _, get, _, kept in self._variables:
             if not _is_same(kept, get()):
