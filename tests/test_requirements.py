@@ -6,7 +6,7 @@ import numpy as np
 from problems import channels_last, make, random_case
 from processes import calling, run
 
-from autoconv import machine
+from autoconv import dispatch, machine
 from autoconv.problem import Problem
 from autoconv.strategies.direct import DIRECT
 
@@ -33,6 +33,25 @@ def sweep():
 
 def test_every_candidate_meets_the_kernels_requirements():
     assert run(calling(sweep), AUTOCONV_CHECKED="1").stdout
+
+
+def run_without_outputs():
+    """A stream's short window may hold no output of some phases of a transposed layer."""
+    for groups in 1, 16:
+        case = make((2, 16, 16, 50, 3), groups=groups)
+        p = Problem(2, groups, 16 // groups, 16 // groups, 50, 48, 3, channels_last_output=1)
+        for strategy in dispatch.applicable(p):
+            plan, around = strategy.plan(p, 1), channels_last(case.blank())
+            packed = plan.pack(case.w, case.bias)
+            if plan.steps(packed):
+                plan.run(case.x, packed, around[..., 9:9])
+                assert np.isnan(around).all()
+                print(strategy.name, flush=True)
+
+
+def test_tasks_take_a_problem_without_outputs():
+    ran = run(calling(run_without_outputs), AUTOCONV_CHECKED="1").stdout.split()
+    assert {"loops", "direct:channels", "spectral:16:channels", "fft:2x"} <= set(ran)
 
 
 def read_a_channel_too_many():

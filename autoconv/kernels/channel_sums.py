@@ -44,7 +44,7 @@ def task(
     block, first_column = index // row_blocks, index % row_blocks * job.rows
     rest, start = divmod(block, ceil_div(p.outputs, job.width))
     group, item = divmod(rest, ceil_div(p.batch, job.items))
-    if group >= p.groups:
+    if group >= p.groups or p.outputs <= 0:
         return
     item, start = item * job.items, start * job.width
     items, width = lesser(job.items, p.batch - item), lesser(job.width, p.outputs - start)

@@ -250,7 +250,7 @@ def task(
 ) -> int:
     t, columns, row_blocks = job.tiling, job.columns, ceil_div(p.c_out, job.tiling.rows)
     block, first_column = locate(p, t, index // row_blocks), index % row_blocks * t.rows
-    if block.group >= p.groups:
+    if block.group >= p.groups or p.outputs <= 0:
         return 0
     height = filled_height(columns, block.all_tiles)
     require(height * job.term_step <= job.u_step and t.products * columns.width <= job.z_step)

@@ -58,9 +58,9 @@ def task(
     """Neighbouring tasks have the same groups, so a thread seldom has to turn their weights."""
     residues, apart = lesser(job.residues, p.outputs), job.row_step
     time_blocks = ceil_div(p.outputs, job.residues * job.width)
-    require(p.c_in == 1 and job.groups <= apart and residues > 0)
+    require(p.c_in == 1 and job.groups <= apart)
     group, rest = divmod(index, p.batch * time_blocks * residues)
-    if group * job.groups >= p.groups:
+    if group * job.groups >= p.groups or p.outputs <= 0:
         return
     has_weights = p.c_out == 1 and previous // (p.batch * time_blocks * residues) == group
     rest, residue = divmod(rest, residues)

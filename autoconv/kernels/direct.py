@@ -97,6 +97,8 @@ def block(
 @kernel
 def task(p: Problem, job: DirectJob, a: Operands, panel: Reals, index: int, previous: int) -> None:
     """A task has several groups only when it has all of their rows and packs them whole."""
+    if p.outputs <= 0:
+        return
     row_blocks, time_blocks = ceil_div(p.c_out, job.rows), ceil_div(p.outputs, job.width)
     index, part = divmod(index, row_blocks * time_blocks)
     # Neighbouring tasks go to one thread, and should share the larger of weights and input.

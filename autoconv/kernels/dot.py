@@ -57,7 +57,7 @@ def task(p: Problem, job: DotJob, a: Operands, panel: Reals, index: int, previou
     index, row = divmod(index, ceil_div(p.c_out, job.rows))
     index, start = divmod(index, ceil_div(p.outputs, job.width))
     group, first = divmod(index, ceil_div(p.batch, job.items))
-    if group >= p.groups:
+    if group >= p.groups or p.outputs <= 0:
         return
     first, start, row = first * job.items, start * job.width, row * job.rows
     items, width = lesser(job.items, p.batch - first), lesser(job.width, p.outputs - start)

@@ -210,7 +210,7 @@ def task(p: Problem, job: FftJob, a: FftOperands, lines: Reals, index: int, prev
     all_blocks = p.batch * job.blocks * residues
     index, row = divmod(index, ceil_div(p.c_out, job.rows))
     group, first_block = divmod(index, ceil_div(all_blocks, job.together))
-    if group >= p.groups:
+    if group >= p.groups or p.outputs <= 0:
         return 0
     row, first_block = row * job.rows, first_block * job.together
     channel, rows = group * p.c_out + row, lesser(job.rows, p.c_out - row)

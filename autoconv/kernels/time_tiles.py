@@ -130,7 +130,7 @@ def check_results(
 def task(p: Problem, job: TiledJob, a: Operands, scratch: Reals, index: int, previous: int) -> int:
     t, split, row_blocks = job.tiling, job.tiling.split, ceil_div(p.c_out, job.tiling.rows)
     block, row = locate(p, t, index // row_blocks), index % row_blocks * t.rows
-    if block.group >= p.groups:
+    if block.group >= p.groups or p.outputs <= 0:
         return 0
     rows, first_channel = lesser(t.rows, p.c_out - row), block.group * p.c_out + row
     width = ceil_div(block.all_tiles, lanes()) * lanes()
