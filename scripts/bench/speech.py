@@ -10,14 +10,15 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import mean
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
 from .layer import close, require
 from .report import console, duration, progress, show, times
-from .speech_engines import DEFAULT_PRECISION, Feed, Footprint, load
-from .timing import elapsed, settle, use_threads
+from .speech_engines import DEFAULT_PRECISION, Feed, Footprint, Run, load
+from .timing import settle, use_threads
 
 # A paragraph about a harbour, as eSpeak NG pronounces it. A sentence is a run of its words.
 WORDS = """
@@ -92,7 +93,7 @@ def speech(name: str, threads: int, rounds: int) -> None:
         footprints += [(model, *row) for row in footprint_rows(voice, threads)]
         speeds += [(model, *row) for row in speed_rows(voice, 2 * rounds)]
     if chosen:
-        columns = ["model", "engine", ">a sentence", ">autoconv's lead"]
+        columns = ["model", "engine", ">a sentence", ">autoconv's lead", ">failed", ">other length"]
         show("Speech from ONNX files, a new sentence on every call", columns, speeds)
         columns = ["model", "engine", ">import", ">to the first result", ">longest alone"]
         show("Loading, and memory", [*columns, f">{LENGTHS} lengths", ">growth"], footprints)
@@ -117,26 +118,46 @@ def check(voice: Voice, name: str) -> None:
         values.update(zip(part.outputs, results, strict=True))
 
 
-def speed_rows(voice: Voice, count: int) -> list[tuple[str, ...]]:
+def speed_rows(voice: Voice, count: int) -> list[tuple[object, ...]]:
     """Mean times, so that what an engine spends on a new length counts."""
-    feeds, runs = sentences(voice, WARM_UP + count, seed=1), {}
-    for engine in ["autoconv", *PEERS, *[DEFAULT_PRECISION] * ("OpenVINO" in PEERS)]:
+    runs = {"autoconv": load("autoconv", voice.path)}
+    for engine in [*PEERS, *[DEFAULT_PRECISION] * ("OpenVINO" in PEERS)]:
         try:
-            run = load(engine, voice.path)
-            for feed in feeds[:WARM_UP]:
-                run(feed)
-            runs[engine] = run
+            runs[engine] = load(engine, voice.path)
         except RuntimeError as error:
+            console.print(f"{engine} cannot load {Path(voice.path).name}: {str(error)[:500]}")
+    tried = [_turns(runs, feed) for feed in sentences(voice, WARM_UP + count, seed=1)][WARM_UP:]
+    rows = []
+    for engine in runs:
+        pairs = [(turns[engine], turns["autoconv"]) for turns in tried if engine in turns]
+        if not pairs:
+            rows.append((engine, None, None, count, None))
+            continue
+        theirs, ours = (mean(turn.seconds for turn in side) for side in zip(*pairs, strict=True))
+        differing = sum(first.samples != second.samples for first, second in pairs)
+        rows.append((engine, duration(theirs), times(theirs / ours), count - len(pairs), differing))
+    return rows
+
+
+class Turn(NamedTuple):
+    seconds: float
+    samples: int
+
+
+def _turns(runs: dict[str, Run], feed: Feed) -> dict[str, Turn]:
+    """Of the engines that can say this sentence. In bfloat16, durations may overflow."""
+    turns = {}
+    for engine in random.sample(list(runs), len(runs)):
+        settle()
+        start = perf_counter()
+        try:
+            samples = runs[engine](feed).size
+        except RuntimeError:
             if engine == "autoconv":
                 raise
-            console.print(f"{engine} cannot run {Path(voice.path).name}: {str(error)[:500]}")
-    seconds: dict[str, list[float]] = {engine: [] for engine in runs}
-    for feed in feeds[WARM_UP:]:
-        for engine in random.sample(list(runs), len(runs)):
-            settle()
-            seconds[engine].append(elapsed(partial(runs[engine], feed)))
-    means = {engine: mean(spent) for engine, spent in seconds.items()}
-    return [(e, duration(spent), times(spent / means["autoconv"])) for e, spent in means.items()]
+        else:
+            turns[engine] = Turn(perf_counter() - start, samples)
+    return turns
 
 
 def footprint_rows(voice: Voice, threads: int) -> list[tuple[str, ...]]:
