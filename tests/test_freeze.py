@@ -7,11 +7,13 @@ import random
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pytest
 from freezing import Model, assert_close, assert_fused_whole, check, nn, norm, programs, torch
 
+from autoconv.runtime.threads import caller
 from autoconv.torch import accelerate, freeze
 from autoconv.torch.freezing.method import MOST_CAPTURES
 from autoconv.torch.freezing.region import Region
@@ -158,7 +160,12 @@ def test_unbatched_empty_and_half_inputs():
 
 
 def test_owns_its_weights_and_results():
-    model, x = Model(lambda m, x: (m.block(x), torch.ones(2)), block=block()), signal()
+    model, x = (
+        Model(
+            lambda m, x: (m.block(x), torch.ones(2), torch.ones(99)[: x.shape[2]]), block=block()
+        ),
+        signal(),
+    )
     frozen, expected = freeze(model), copy.deepcopy(model)
     for parameter in model.parameters():
         assert parameter.requires_grad
@@ -226,6 +233,11 @@ def _writes_through_a_view(m, x):
     return h
 
 
+@cache
+def _half(length):
+    return length // 2
+
+
 def _seeds(m, x):
     torch.manual_seed(1)
     return m.block(x) + torch.randn(1)
@@ -253,6 +265,7 @@ def _seeds(m, x):
         (lambda m, x: m.block(x) * torch.FloatTensor([x.shape[-1]]), "cannot be recorded"),
         (_writes_through_a_view, "another view"),
         (_seeds, "seeds"),
+        (lambda m, x: m.block(x[..., : _half(x.shape[-1])]), "unhashable"),
     ],
 )
 def test_what_cannot_be_captured_runs_eagerly_and_is_named(forward, reason):
@@ -480,6 +493,20 @@ def test_threads():
     with ThreadPoolExecutor(4) as pool, torch.no_grad():
         assert_close(list(pool.map(frozen, inputs)), list(map(model, inputs)))
     assert not frozen.explain().eager
+
+
+def test_pytorchs_thread_limit_holds(monkeypatch):
+    frozen, x, seen = freeze(block()), signal(), []
+    frozen(x)
+    (region,) = programs(frozen)[0].regions
+    network, before = region.network, torch.get_num_threads()
+    monkeypatch.setattr(region, "network", lambda x: seen.append(caller.threads()) or network(x))
+    torch.set_num_threads(1)
+    try:
+        frozen(x)
+    finally:
+        torch.set_num_threads(before)
+    assert seen == [1]
 
 
 def test_observers_see_pytorchs_operators_and_the_profiler_ours():

@@ -6,11 +6,10 @@ from torch import Tensor
 
 from ..arrays import readable
 from .roles import Roles
-from .rules.base import BATCH, CHANNELS, DTYPES, ROWS, TIME, Array
+from .rules.base import AXES, BATCH, CHANNELS, DTYPES, ROWS, TIME, Array
 from .tape import Value
 
 ORDER = BATCH + ROWS + CHANNELS + TIME
-AXES = {BATCH: 0, ROWS: 0, CHANNELS: 1, TIME: 2}
 
 
 class Layout:

@@ -14,8 +14,8 @@ from torch import Tensor
 from ...network.sizes import Size
 from .arithmetic import Comparison, Known, Ratio, expression
 from .roles import Assignment, Roles
-from .rules import RULES, Formula, Scope, Unsupported
-from .rules.base import CHANNELS, DTYPES, require
+from .rules import RULES, Along, Formula, Scope, Unsupported
+from .rules.base import AXES, CHANNELS, DTYPES, require
 from .tape import Depends, Step, Tape, Value, run
 
 _signature = cache(inspect.signature)
@@ -126,10 +126,11 @@ class Lowering:
     def can_fuse(self, step: Step) -> bool:
         return bool(step.made) and all(value in self.roles for value in step.made)
 
-    def bounds(self, result: Value) -> dict[int, tuple[Size, ...]]:
-        """Its formula's. Those on the channels are numbers, as `fuse` needs them."""
-        roles = self.roles[result]
-        return {
-            dim: tuple(map(self.sizes.pinned, bounds)) if roles[dim] == CHANNELS else bounds
-            for dim, bounds in self.formulas[result].bounds.items()
-        }
+    def along(self, result: Value) -> dict[int, Along]:
+        """For its formula. Bounds on the channels are numbers, as `fuse` needs them."""
+        formula, found = self.formulas[result], {}
+        for dim in formula.acts_on:
+            role, bounds = self.roles[result][dim], formula.bounds.get(dim, ())
+            pinned = tuple(map(self.sizes.pinned, bounds)) if role == CHANNELS else bounds
+            found[dim] = Along(AXES[role], pinned)
+        return found

@@ -34,6 +34,8 @@ class Program:
         writer = _Writer(tape, schedule)
         exec(compile(writer.text, "<frozen program>", "exec"), writer.names)
         self.run: Callable[..., Any] = writer.names["run"]
+        # A result may be a view of a constant, and the caller may write to it.
+        watch.add_tensors(thing for thing in writer.names.values() if isinstance(thing, Tensor))
         for step in tape.steps:
             for value in step.made:
                 value.tensor = None  # layers have their own copies of folded weights
@@ -88,10 +90,9 @@ class _Writer:
         for item in schedule.order:
             self._region(item) if isinstance(item, Region) else self._step(item)
         self._lines.append(f"return {self._name(tape.assemble)}({self._text(tape.outputs, True)})")
-        for (
-            variable,
-            line,
-        ) in self._last_use.items():  # free each tensor as early as the model would
+        assert not self._untested
+        # Free each tensor as early as the model would.
+        for variable, line in self._last_use.items():
             if line < len(self._lines) - 1:
                 self._lines[line] += f"\n    del {variable}"
         self.text = "\n    ".join([head, "sizes = {}", *self._lines])
@@ -112,9 +113,8 @@ class _Writer:
             items = "".join(f"{self._text(item, is_output)}, " for item in thing)
             return f"({items})" if kind is tuple else f"[{items}]"
         if kind is dict:
-            return (
-                "{" + ", ".join(f"{self._name(k)}: {self._text(v)}" for k, v in thing.items()) + "}"
-            )
+            items = "".join(f"{self._name(k)}: {self._text(v)}, " for k, v in thing.items())
+            return f"{{{items}}}"
         if kind is slice:
             return f"slice{self._text((thing.start, thing.stop, thing.step))}"
         if kind is not Value:
@@ -136,11 +136,9 @@ class _Writer:
         """Then test each condition as soon as its symbols are known."""
         for value in values:
             for index, dim in self._unread.pop(value, ()):
-                read = self._variable(value)
-                self._lines.append(
-                    f"sizes[{index}] = "
-                    + (f"int({read})" if dim is None else f"{read}.shape[{dim}]")
-                )
+                name = self._variable(value)
+                size = f"int({name})" if dim is None else f"{name}.shape[{dim}]"
+                self._lines.append(f"sizes[{index}] = {size}")
                 if dim is None:  # the algebra takes it to be so
                     self._expect(f"sizes[{index}] >= 0")
                 self._known.add(index)
@@ -165,9 +163,8 @@ class _Writer:
             target = self._text(first) + ("" if is_own_copy else ".clone()")
             self._lines.append(f"{self._declare(step.made)}= {target},")
             self._written.add(step)
-        call = f"{function}(*{self._text(tuple(arguments))}" + (
-            f", **{self._text(step.kwargs)})" if step.kwargs else ")"
-        )
+        keywords = f", **{self._text(step.kwargs)}" if step.kwargs else ""
+        call = f"{function}(*{self._text(tuple(arguments))}{keywords})"
         if step.expected is not None:
             self._expect(f"{call} == {self._name(step.expected)}")
         elif step.writes or not step.made:

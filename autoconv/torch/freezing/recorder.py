@@ -22,7 +22,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..eligibility import is_plain
 from .results import taken_apart
 from .tape import Depends, Step, Tape, Value, leaves, name_of, rebuilt
-from .traced import Traced, traced
+from .traced import Traced, traced, untraced
 from .watch import Watch
 
 MOST_STEPS = 20_000
@@ -101,7 +101,7 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self.steps: list[Step] = []
         self.outside: list[Tensor] = []
-        self.place = place
+        self.place, self.is_over = place, False
         self.entered: set[Any] = set()  # the frozen methods that ran
         self._names = watch.names
         self._values = WeakIdKeyDictionary()  # a tensor's value, and its memory's writes by then
@@ -139,7 +139,7 @@ class Recorder(TorchFunctionMode):
 
     def value_of(self, thing: Any, reading: bool = True) -> Any:
         if isinstance(thing, Traced):
-            return thing.value
+            return thing.value if thing.recorder is self else thing.value.number
         if not isinstance(thing, Tensor):
             return thing
         if thing not in self._values:
@@ -162,13 +162,13 @@ class Recorder(TorchFunctionMode):
 
     def calculate(self, function: Callable[..., Any], *operands: Any) -> Traced:
         step = self._append(function, operands, {}, reading=False)
-        value = Value(Depends.SIZES, step, number=function(*rebuilt(operands, _untraced)))
+        value = Value(Depends.SIZES, step, number=function(*rebuilt(operands, untraced)))
         step.results = [value]
         return traced(value, self)
 
     def check(self, function: Callable[..., Any], *operands: Any) -> Any:
         step = self._append(function, operands, {})
-        step.expected = function(*rebuilt(operands, _untraced))
+        step.expected = function(*rebuilt(operands, untraced))
         return step.expected
 
     def _answer_about_size(self, name: str, tensor: Tensor, dim: Any = None) -> Any:
@@ -226,7 +226,7 @@ class Recorder(TorchFunctionMode):
         with torch._C.DisableTorchFunction():
             step = self._append(function, args, kwargs)
         with self._inside(step):
-            args, kwargs = rebuilt((args, kwargs), _untraced)
+            args, kwargs = rebuilt((args, kwargs), untraced)
             result = function(*args, **kwargs)
             depends = max((value.depends for value in step.reads), default=Depends.NOTHING)
             depends = Depends.DATA if step.is_random else depends
@@ -326,10 +326,6 @@ class _Operators(TorchDispatchMode):
             return self.recorder.run_operator(operator, args, kwargs or {})
 
 
-def _untraced(thing: Any) -> Any:
-    return thing.value.number if isinstance(thing, Traced) else thing
-
-
 def _random_state() -> bytes:
     return torch.default_generator.get_state().numpy().tobytes()
 
@@ -379,7 +375,7 @@ def record(
             with _script_functions_as_python(), _Operators(recorder), recorder:
                 result = function(*args, **kwargs)
         finally:
-            active.recorder = None
+            active.recorder, recorder.is_over = None, True
             changed = watch.undo() + arguments.undo()
         if changed:
             raise KeepsState(f"keeps state: {changed[0]}")

@@ -11,9 +11,9 @@ from ...network.graph import NotFusable
 from ...network.sizes import Size, evaluator, symbol
 from ..arrays import readable
 from ..profiling import OF_REGION, run_as_event
-from .layout import AXES, Layout
+from .layout import Layout
 from .lowering import Lowering
-from .rules.base import CHANNELS, DTYPES, ROWS, TIME, Along, Array, Unsupported
+from .rules.base import CHANNELS, DTYPES, ROWS, TIME, Along, Array
 from .sizes import symbols_in
 from .tape import Step, Value
 
@@ -40,78 +40,61 @@ class Region:
         self, steps: list[Step], needed: Collection[Value], lowering: Lowering, strategy: str | None
     ) -> None:
         self.steps = steps
-        made = dict.fromkeys(value for step in steps for value in step.made)
-        formulas = {value: lowering.formulas[value] for value in made}
-        operands = dict.fromkeys(
-            value for formula in formulas.values() for value in formula.operands
-        )
-        self.inputs = [value for value in operands if value not in made and value.tensor is None]
-        self.outputs = [value for value in made if value in needed]
-        roles, shapes, sizes = lowering.roles_of_values, lowering.scope.shapes, lowering.sizes
-        self.entries = [Layout(value, roles[value]) for value in self.inputs]
-        self.exits = [Layout(value, roles[value]) for value in self.outputs]
+        self._formulas = {value: lowering.formulas[value] for step in steps for value in step.made}
+        operands = dict.fromkeys(v for formula in self._formulas.values() for v in formula.operands)
+        self._constants = {value: _column(value) for value in operands if value.tensor is not None}
+        self.inputs = [v for v in operands if v not in self._formulas and v.tensor is None]
+        self.outputs = [value for value in self._formulas if value in needed]
+        self.entries = [Layout(value, lowering.roles_of_values[value]) for value in self.inputs]
+        self.exits = [Layout(value, lowering.roles_of_values[value]) for value in self.outputs]
+        self._along = {value: lowering.along(value) for value in self._formulas}
+        self._place_symbols(lowering)
 
-        lengths = {}  # which input has each size as its length
-        for index, value in enumerate(self.inputs):
-            for dim, role in roles[value].items():
+        self._failed: Value | None = None
+        self.network = fuse(self._function, strategy=strategy)
+        examples = list(map(Layout.array_like, self.entries, self.inputs))
+        examples += [_ruler(lowering.sizes.recorded[index]) for index in self.rulers]
+        try:
+            self.explanation = self.network.explain(*examples)
+        except (NotFusable, ValueError) as error:
+            failed = self._failed
+            raise Refused([failed.step] if failed and failed.step else steps, error) from None
+
+    def _place_symbols(self, lowering: Lowering) -> None:
+        """Each symbol in a formula's bounds must be the length of one of the arguments."""
+        shapes, sizes = lowering.scope.shapes, lowering.sizes
+        argument_with = {}
+        for position, (value, entry) in enumerate(zip(self.inputs, self.entries, strict=True)):
+            for role, dim in entry.dims.items():
                 sizes.at_least(shapes[value][dim], 1)
                 if role == CHANNELS:
                     sizes.pinned(shapes[value][dim])
                 elif role == TIME:
-                    lengths[shapes[value][dim]] = index
-        bounds = {value: lowering.bounds(value) for value in made}
-        used = symbols_in(b for each in bounds.values() for some in each.values() for b in some)
-        self._lengths = {
-            index: lengths[symbol(index)] for index in used if symbol(index) in lengths
-        }
-        self.rulers = sorted(used - self._lengths.keys())
+                    argument_with[shapes[value][dim]] = position
+        alongs = [along for each in self._along.values() for along in each.values()]
+        used = symbols_in(bound for along in alongs for bound in along.bounds)
+        self.rulers = sorted(index for index in used if symbol(index) not in argument_with)
+        self._lengths = {index: argument_with[symbol(index)] for index in used - set(self.rulers)}
         rows = [
             shapes[value][exit.dims[ROWS]] if ROWS in exit.dims else 1
             for value, exit in zip(self.outputs, self.exits, strict=True)
         ]
         self.numbers: list[Size] = [*map(symbol, self.rulers), *rows]
 
-        self._constants = {value: _column(value) for value in operands if value.tensor is not None}
-        self._plan = [
-            (
-                value,
-                formula,
-                {
-                    dim: (AXES[lowering.roles[value][dim]], bounds[value].get(dim, ()))
-                    for dim in formula.acts_on
-                },
-            )
-            for value, formula in formulas.items()
-        ]
-        self._failed: Value | None = None
-        self.network = fuse(self._function, strategy=strategy)
-        examples = [
-            entry.array_like(value) for value, entry in zip(self.inputs, self.entries, strict=True)
-        ]
-        try:
-            self.explanation = self.network.explain(
-                *examples, *(_ruler(sizes.recorded[s]) for s in self.rulers)
-            )
-        except (NotFusable, Unsupported, ValueError) as error:
-            failed = self._failed
-            raise Refused([failed.step] if failed and failed.step else steps, error) from None
-
     def _function(self, *arrays: Array) -> list[Array]:
         symbols: Any = {index: arrays[at].shape[-1] for index, at in self._lengths.items()}
         for index, ruler in zip(self.rulers, arrays[len(self.inputs) :], strict=True):
             symbols[index] = ruler.shape[-1] - RULER_EXTRA
         values = self._constants | dict(zip(self.inputs, arrays, strict=False))
-        for value, formula, acts_on in self._plan:
-            self._failed = value
+        for value, formula in self._formulas.items():
+            self._failed = value  # if this raises
             at = {
-                dim: Along(axis, evaluator(bounds)(symbols))
-                for dim, (axis, bounds) in acts_on.items()
+                dim: Along(axis, bounds and evaluator(bounds)(symbols))
+                for dim, (axis, bounds) in self._along[value].items()
             }
             values[value] = formula.compute([values[operand] for operand in formula.operands], at)
         self._failed = None
-        return [
-            exit.stored(values[value]) for value, exit in zip(self.outputs, self.exits, strict=True)
-        ]
+        return list(map(Layout.stored, self.exits, map(values.get, self.outputs)))
 
     def __call__(self, *arguments: Any) -> list[Tensor]:
         return run_as_event(OF_REGION, arguments[: len(self.inputs)], self._run, arguments)
@@ -127,6 +110,5 @@ class Region:
 def _column(constant: Value) -> np.ndarray:
     """A constant has one value, or one for each channel."""
     tensor: Any = constant.tensor
-    return np.array(
-        readable("constant", tensor if tensor.dtype in DTYPES else tensor.double())
-    ).reshape(1, -1, 1)
+    array = readable("constant", tensor if tensor.dtype in DTYPES else tensor.double())
+    return array.reshape(1, -1, 1).copy()

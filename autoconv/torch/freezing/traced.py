@@ -31,7 +31,8 @@ class Traced:
 
     def pinned(self) -> Any:
         """The number, which later calls must then have too."""
-        return self.recorder.check(type(self.value.number), self)
+        number = self.value.number
+        return number if self.recorder.is_over else self.recorder.check(type(number), self)
 
 
 class TracedInt(Traced, torch.SymInt):
@@ -46,12 +47,18 @@ def traced(value: Value, recorder: Any) -> Traced:
     return (TracedInt if isinstance(value.number, int) else TracedFloat)(value, recorder)
 
 
+def untraced(thing: Any) -> Any:
+    return thing.value.number if isinstance(thing, Traced) else thing
+
+
 def _recorded(function: Callable[..., Any], how: str, reflected: bool = False) -> Any:
     def method(self: Traced, *others: Any) -> Any:
         plain = [other.item() if isinstance(other, np.generic) else other for other in others]
         if not all(isinstance(other, int | float) for other in plain):
             return NotImplemented
         operands = (*plain, self) if reflected else (self, *plain)
+        if self.recorder.is_over:  # it has escaped to somewhere that no watch sees
+            return function(*map(untraced, operands))
         return getattr(self.recorder, how)(function, *operands)
 
     return method
@@ -81,7 +88,8 @@ for _function in operator.neg, operator.pos, abs, round, math.ceil, math.floor, 
     setattr(Traced, f"__{_function.__name__}__", _recorded(_function, "calculate"))
 for _name in "eq", "ne", "lt", "le", "gt", "ge":
     setattr(Traced, f"__{_name}__", _recorded(getattr(operator, _name), "check"))
-for _function in int, float, operator.index, hash, str, repr, format:
+for _function in int, float, operator.index, str, repr, format:
     setattr(Traced, f"__{_function.__name__}__", _pinning(_function))
+Traced.__hash__ = None  # type: ignore[assignment]  # or a cache could keep one for later calls
 Traced.__bool__ = _recorded(bool, "check")  # type: ignore[attr-defined]
 Traced.__divmod__ = lambda self, other: (self // other, self % other)  # type: ignore[operator]

@@ -24,6 +24,7 @@ Array = Any
 Dims = Sequence[int | None]
 # The roles of dimensions. Rows are the untouched dimension of a 2-D convolution: more of the batch.
 BATCH, ROWS, CHANNELS, TIME = "NHCT"
+AXES = {BATCH: 0, ROWS: 0, CHANNELS: 1, TIME: 2}
 EITHER = CHANNELS + TIME
 DTYPES: dict[Any, np.dtype] = {
     torch.float32: np.dtype("f4"),

@@ -47,7 +47,8 @@ def elementwise(scope: Scope, function: Function, arguments: dict[str, Any]) -> 
             key: array if array.dtype == wanted or key == "condition" else array.astype(wanted)
             for key, array in zip(tensors, arrays, strict=True)
         }
-        return function(**cast, **options)
+        y = function(**cast, **options)
+        return y if y.dtype in (wanted, bool) else y.astype(wanted)  # `where` of two numbers
 
     lined_up: Any = [range(ndim - operand.ndim, ndim) for operand in operands]
     return Formula(operands, lined_up, range(ndim), broadcast(scope, operands, ndim), compute)
@@ -94,7 +95,6 @@ def _gelu(input: Array, approximate: str = "none") -> Array:
 
 
 def _where(condition: Array, input: Any, other: Any) -> Array:
-    require(not (np.isscalar(input) and np.isscalar(other)))  # NumPy would give float64
     return np.where(condition, input, other)
 
 
