@@ -191,7 +191,7 @@ class RandomGraph:
 def short_stretches(outputs):
     """Makes a short signal go as a long one does: in many stretches, and on separate threads."""
     settings = {"FEWEST_OUTPUTS": outputs, "MOST_OUTPUTS": outputs, "SPANS_A_STRETCH": 0}
-    settings |= {"MOST_REPEATED": 9, "useful_threads": lambda cycles, threads: threads}
+    settings |= {"SHARING_IS_SLOWER": 9, "useful_threads": lambda cycles, threads: threads}
     with (
         mock.patch.multiple(pacing, **settings),
         mock.patch.object(stages, "is_short", lambda node, tops: False),

@@ -28,11 +28,13 @@ def task(
             samples = Run(
                 stop - first, first * p.stride - p.pad_left, p.stride, p.out_step * step(a.y, 2)
             )
+            joined = 0  # channels; some may have been computed in their place
             for port in range(job.reads if stop > first else 0):
                 x = port_view(a.x, port)
                 channels = Axis(x.shape[1], step(a.y, 1), step(x, 1))
-                transfer(x, x.data + item * step(x, 0), p.mode, to, channels, ONE_ROW, samples)
-                to += x.shape[1] * step(a.y, 1)
+                if address_of(x.data) != address_of(a.y.data + joined * step(a.y, 1)):
+                    transfer(x, x.data + item * step(x, 0), p.mode, to, channels, ONE_ROW, samples)
+                to, joined = to + x.shape[1] * step(a.y, 1), joined + x.shape[1]
 
 
 @inline

@@ -36,6 +36,8 @@ class Buffer(NamedTuple):
     is_shared: int = 0  # or else it never leaves home
     readers: Ints = 0  # ports
     reader_count: int = 0
+    host: int = 0  # the buffer in whose place it lies, which is usually itself
+    first_channel: int = 0  # there
 
 
 class Port(NamedTuple):

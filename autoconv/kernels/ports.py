@@ -117,9 +117,10 @@ def locate(job: RunJob, state: Ints, index: int) -> Whereabouts:
 
 @kernel
 def open_view(job: RunJob, state: Ints, port: Port, samples: Span, items: int, view: Ints) -> None:
-    found = locate(job, state, port.buffer)
+    buffer = buffer_at(job.buffers, port.buffer)
+    found, channel = locate(job, state, buffer.host), buffer.first_channel + port.first
     position = as_ints(state[TABLE])[port.shift] + samples.first * port.moves - found.base
-    start_view(view, found.address + port.first * found.channel_step + position * found.time_step)
+    start_view(view, found.address + channel * found.channel_step + position * found.time_step)
     view[SHAPE], view[SHAPE + 1], view[SHAPE + 2] = items, port.channels, samples.count
     view[STRIDES], view[STRIDES + 1] = found.item_step, port.step * found.channel_step
     view[STRIDES + 2] = port.moves * found.time_step

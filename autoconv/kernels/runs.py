@@ -95,7 +95,8 @@ def make_room(job: RunJob, state: Ints, index: int, stop: int) -> int:
     stage, fits = stage_at(job.stages, index), 1
     more = stop - progress_of(state, index)[STOP]
     for i in range(stage.writes):
-        number = port_at(job.ports, stage.first_port + stage.reads + i).buffer
+        port = port_at(job.ports, stage.first_port + stage.reads + i)
+        number = buffer_at(job.buffers, port.buffer).host
         buffer = buffer_at(job.buffers, number)
         is_full = stop - holding_of(job, state, number)[BASE] > buffer.home.samples
         if buffer.kind == LOCAL and (buffer.is_shared or is_full):

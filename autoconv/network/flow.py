@@ -47,7 +47,7 @@ class Flow:
     def _homes(self) -> list[tuple[np.ndarray, np.ndarray, int]]:
         """For each local value: its home, its words, and its producer."""
         found, words = [], self._words()
-        for node in self.streaming.run.producers:
+        for node in self.streaming.run.producers:  # one that has a host holds nothing of its own
             number, buffer = self.program.buffers[node]
             at, samples, *strides = buffer.home
             shape = self.batch if node.batched else 1, node.channels, samples
@@ -64,7 +64,7 @@ class Flow:
         for node, (home, holding, producer) in zip(
             self.streaming.run.producers, self._homes(), strict=True
         ):
-            held = stops[producer] - holding[records.BASE]
+            held = min(stops[producer] - holding[records.BASE], home.shape[2])
             histories.append(home[..., max(0, held - rooms[node].history) : held].copy())
         return State(stops, histories)
 
@@ -82,8 +82,9 @@ class Flow:
             for (home, holding, producer), history in zip(
                 self._homes(), state.histories, strict=True
             ):
-                home[..., : history.shape[2]] = history
-                holding[records.BASE] = state.stops[producer] - history.shape[2]
+                held = min(history.shape[2], home.shape[2])
+                home[..., :held] = history[..., :held]
+                holding[records.BASE] = state.stops[producer] - held
 
     def plan_for(self, count: int, threads: int) -> None:
         """Plans grow by at least half, so that chunks of uneven size soon share them."""

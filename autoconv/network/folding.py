@@ -10,6 +10,7 @@ from ..specification import Layer
 from ..strategies.base import Weights
 from .graph import ALL_OF_TIME, Graph, Node, View, Window
 from .recording import spread
+from .sizes import bounds
 
 SAFE_OCTAVES = 20  # a scale within these of 1 cannot bring a sum much nearer to overflow
 
@@ -37,6 +38,25 @@ def fold_padding(graph: Graph) -> Graph:
             window = given._replace(reach=own.reach, down=own.down)
             return replace(node, reads=(view,), window=window, folded=("pad",)).whole
         return None
+
+    return graph.rewritten(rule)
+
+
+def fold_crops(graph: Graph) -> Graph:
+    """A layer whose readers all take one stretch of its result computes only that."""
+    readers = graph.readers()
+
+    def rule(old: Node, node: Node) -> View | None:
+        parts = {(view.shift, view.length, view.moves) for _, view in readers[old]}
+        if node.operation != "layer" or node.window.mode != ZEROS or len(parts) > 1:
+            return None
+        ((shift, length, moves),), window = parts, node.window
+        keeps_pace = isinstance(shift, int) and not bounds(node.length - length).slopes
+        if not (moves and keeps_pace) or (shift, length) == (0, node.length):
+            return None
+        window = window._replace(left=window.left - shift * window.down)
+        cropped = replace(node, window=window, length=length, folded=(*node.folded, "slice"))
+        return cropped.whole._replace(shift=-shift)
 
     return graph.rewritten(rule)
 
@@ -191,8 +211,17 @@ def share_moments(graph: Graph) -> Graph:
     return graph.rewritten(rule)
 
 
+PASSES = (
+    fold_padding,
+    fold_crops,
+    fold_scales_and_shifts,
+    join_rectifiers,
+    find_variances,
+    share_moments,
+)
+
+
 def simplified(graph: Graph) -> Graph:
-    passes = fold_padding, fold_scales_and_shifts, join_rectifiers, find_variances, share_moments
-    for each_pass in passes:
+    for each_pass in PASSES:
         graph = each_pass(graph)
     return graph

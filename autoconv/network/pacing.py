@@ -9,7 +9,7 @@ so that it is as far ahead as its readers need. A stage at a low rate would get 
 from one stretch to repay fetching its weights, so it works only once in a `period` of passes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from math import gcd, lcm
 from typing import NamedTuple
@@ -26,7 +26,9 @@ MOST_OUTPUTS = 16384  # more save no time between stages
 SPANS_A_STRETCH = 16  # so that little of what a layer reads is history
 VALUES_IN_CACHE = 4  # that a few neighbouring stages have in use
 OUTPUTS_FOR_WEIGHTS = 192  # with fewer, threads are better off dividing large weights among them
-MOST_REPEATED, HARDLY_REPEATED = 0.1, 0.015  # shares of the work, where threads' spans overlap
+HARDLY_REPEATED = 0.015  # of the work, where threads' spans overlap
+CYCLES_TO_SHARE = 8000  # a stage among threads, with the lines that then change cores
+SHARING_IS_SLOWER = 1.05  # besides, as its tasks never come out even
 CYCLES_A_SPAN = 500_000  # a shorter one is not cut further just to balance the threads
 EVENED_PASSES = 4  # up to so many are made equally long
 TERMS_A_CYCLE, CYCLES_A_RESULT = 40, 0.2  # roughly, which is enough to choose the threads
@@ -57,6 +59,7 @@ class Pacing:
     spans: int = 1  # of time; a task is a group by a span
     threads: int = 1  # that take separate tasks
     stretch: int = 0  # units of the clock in a pass; 0 if one pass does everything
+    out_of_step: Container[tuple[Stage, Stage]] = ()  # in a stream: a stage, and a reader that lags
 
 
 def room_for(capacity: int, history: int) -> Room:
@@ -142,6 +145,21 @@ def _spans(groups: int, threads: int, repeated: float, tasks: int) -> int:
     return spans
 
 
+def _cycles_of_a_span(
+    run: Run, tops: dict[Stage, int], spans: int, behind: dict[Stage, int], ahead: dict[Stage, int]
+) -> float:
+    """Of the longest. Beyond each end that is not the signal's, it repeats its neighbour's work."""
+
+    def with_ends(left: bool, right: bool) -> float:
+        total = 0.0
+        for stage in run.stages:
+            more = max(0, right * ahead[stage] - left * behind[stage])
+            total += _cycles_an_output(stage) * min(tops[stage], tops[stage] / spans + more)
+        return total
+
+    return max(with_ends(spans > 1, spans > 2), with_ends(spans > 2, spans > 1))
+
+
 def pace_whole(run: Run, symbols: Sequence[int], threads: int) -> Pacing:
     """For batches and lengths up to these."""
     stages = run.stages
@@ -171,7 +189,10 @@ def pace_whole(run: Run, symbols: Sequence[int], threads: int) -> Pacing:
     heavy = [
         s for s in stages if _weights_of(s) * s.last.dtype.itemsize > machine.profile().level_2 // 2
     ]
-    if (spans - 1) * repeated > MOST_REPEATED or any(
+    apart = batch * _cycles_of_a_span(run, tops, spans, behind, ahead) * spans / threads
+    sharing = (batch * _cycles_an_output(stage) * tops[stage] for stage in stages)
+    together = sum(min(own, own / threads + CYCLES_TO_SHARE) for own in sharing)
+    if apart > together * SHARING_IS_SLOWER or any(
         batch * tops[stage] < threads * OUTPUTS_FOR_WEIGHTS for stage in heavy
     ):
         groups, spans, inner_threads, threads = groups_for(threads, 1), 1, threads, 1

@@ -100,6 +100,8 @@ class Program:
     def _buffer(self, node: Node, run: Run, local: Memory, at: int) -> records.Buffer:
         """Without its readers. Local values lie from `at` in a thread's scratch memory."""
         sizes = int(node.batched), node.channels, node.dtype.itemsize
+        if node in local.hosts:
+            return records.Buffer(records.LOCAL, *sizes, records.Place(0))
         if node in run.producers:
             places = _place(at, local.places.get(node)), _place(at, local.homes[node])
             return records.Buffer(
@@ -154,10 +156,9 @@ class Program:
                         index, number, *channels, self._slot(view.shift), length, int(view.moves), 0
                     )
                 )
-        for own in readers.values():
-            ports[own[-1]] = ports[own[-1]]._replace(
-                is_last=int(bool(pacing.stretch or self._progress))
-            )
+        local, self.buffers = self.schedule.local_memory(run, pacing), {}
+        for node in local.places if pacing.stretch or self._progress else ():
+            ports[readers[node][-1]] = ports[readers[node][-1]]._replace(is_last=1)
 
         buffer_states_at = records.STAGE_STATES_AT + records.STAGE_WORDS * len(stages)
         views_at = buffer_states_at + records.BUFFER_WORDS * len(numbers)
@@ -166,9 +167,10 @@ class Program:
         inner = needs_of(step[0] for steps in all_steps for step in steps)
         values_at = WORD * round_up(team_at + max(inner.workspace_words, SLOT), SLOT)
 
-        local, self.buffers = self.schedule.local_memory(run, pacing), {}
         for node, number in numbers.items():
             buffer = self._buffer(node, run, local, values_at)
+            host, offset = local.hosts.get(node, (node, 0))
+            buffer = buffer._replace(host=numbers[host], first_channel=offset)
             if node in readers:
                 listed = np.array(readers[node], INT64)
                 buffer = buffer._replace(

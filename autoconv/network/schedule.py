@@ -1,7 +1,7 @@
 """Everything that is decided about a network for a range of sizes, before any plan is made."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..lazy import cached_property
 from ..problem import FLOAT32, FLOAT64, top_of
@@ -9,11 +9,11 @@ from ..runtime.launcher import useful_threads
 from ..table.prediction import NANOSECONDS_A_CYCLE
 from .arena import LINE, Lifetime, Shape, placed
 from .choices import Choice, Chooser, Layouts, Place, places_in, problem_of
-from .graph import BATCH, Graph, Node
+from .graph import BATCH, POINTWISE, Graph, Node
 from .pacing import Pacing, pace_whole
 from .sizes import at_most
 from .stage_steps import cycles_of
-from .stages import Run, Stage, into_runs, with_own_outputs
+from .stages import Run, Stage, into_runs, with_inputs_turned_once, with_own_outputs
 
 NANOSECONDS_A_LAUNCH = 150
 FINE_RANGES = 64  # up to this length, an octave has more than one
@@ -38,6 +38,7 @@ class Memory:
     places: dict[Node, tuple[int, int, Shape]]  # the offset, the samples and the shape
     homes: dict[Node, tuple[int, int, Shape]]
     size: int
+    hosts: dict[Node, tuple[Node, int]] = field(default_factory=dict)
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Schedule:
         turned_inputs: Sequence[bool],
         turned_outputs: Sequence[bool],
     ) -> "Schedule":
-        graph = with_own_outputs(graph)
+        graph = with_own_outputs(with_inputs_turned_once(graph, turned_inputs))
         runs = [(run, pace_whole(run, symbols, threads)) for run in into_runs(graph, symbols)]
         batch, *lengths = symbols
         usual = [batch, *(n - n // USUALLY_SHORT_BY * (n > FINE_RANGES) for n in lengths)]
@@ -110,22 +111,53 @@ class Schedule:
     def _shape(self, node: Node, items: int, samples: int) -> Shape:
         return Shape.of(node, items, samples, self.layouts[node])
 
+    def _hosts(self, run: Run, pacing: Pacing) -> dict[Node, tuple[Node, int]]:
+        """The values that are computed straight into the place of another, from some channel on.
+
+        So elementwise work changes a layer's result where it lies, and joining channels is free.
+        """
+        hosts: dict[Node, tuple[Node, int]] = {}
+        for stage in reversed(run.stages):
+            node, first = stage.last, 0
+            is_joining = node.operation == "gather" and stage.window == POINTWISE
+            if node not in run.producers or not (is_joining or node.is_elementwise):
+                continue
+            host, offset = hosts.get(node, (node, 0))
+            for view in stage.reads:
+                guest = view.node
+                if (
+                    len(run.readers.get(guest, ())) == 1
+                    and view.is_whole
+                    and not guest.is_elementwise
+                    and (guest.batched, self.layouts[guest]) == (host.batched, self.layouts[host])
+                    and (run.producers[guest], stage) not in pacing.out_of_step
+                ):
+                    hosts[guest] = host, offset + first
+                    if not is_joining:
+                        break
+                first += view.channels * is_joining
+        return hosts
+
     def local_memory(self, run: Run, pacing: Pacing) -> Memory:
         """One thread's. A value that never leaves home has no other place."""
-        order = {stage: index for index, stage in enumerate(run.stages)}
+        order, hosts = {s: index for index, s in enumerate(run.stages)}, self._hosts(run, pacing)
+        firsts = {node: order[stage] for node, stage in run.producers.items()}
+        for guest, (host, _) in hosts.items():
+            firsts[host] = min(firsts[host], firsts[guest])
+        rooms = {node: room for node, room in pacing.rooms.items() if node not in hosts}
         shapes, lifetimes, homes = {}, [], {}
-        for node, room in pacing.rooms.items():
+        for node, room in rooms.items():
             if room.is_shared:
                 shapes[node] = self._shape(node, pacing.items, room.capacity)
-                first, last = order[run.producers[node]], order[run.readers[node][-1][0]]
-                lifetimes.append(Lifetime(node, shapes[node].size, first, last))
+                last = order[run.readers[node][-1][0]]
+                lifetimes.append(Lifetime(node, shapes[node].size, firsts[node], last))
         offsets, size = placed(lifetimes)
-        for node, room in pacing.rooms.items():
+        for node, room in rooms.items():
             samples = room.history if room.is_shared else room.capacity
             shape = self._shape(node, pacing.items, samples)
             homes[node], size = (size, samples, shape), size + shape.size + -shape.size % LINE
         places = {n: (offsets[n], pacing.rooms[n].capacity, shape) for n, shape in shapes.items()}
-        return Memory(places, homes, size)
+        return Memory(places, homes, size, hosts)
 
     @cached_property
     def store(self) -> Memory:

@@ -4,7 +4,7 @@ A value is either local to a run, which holds only a stretch of it, or is stored
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from .. import machine
@@ -80,6 +80,22 @@ def with_own_outputs(graph: Graph) -> Graph:
             view = nodes[-1].whole
         outputs.append(view)
     return Graph(nodes, outputs)
+
+
+def with_inputs_turned_once(graph: Graph, channels_last: Sequence[bool]) -> Graph:
+    """An ordinary input that a residual reads too is copied, so that it is turned only once."""
+    readers = graph.readers()
+
+    def rule(old: Node, node: Node) -> View | None:
+        if node.operation != "input" or channels_last[node.setting] or isinstance(node.length, int):
+            return None
+        own = {reader for reader, _ in readers[old]}
+        sums = [reader for reader in own if reader and reader.operation in ("add", "subtract")]
+        if len(own) < 2 or not sums or node.channels < machine.isa().lanes(node.dtype.itemsize):
+            return None
+        return replace(node, operation="copy", reads=(node.whole,), setting=None).whole
+
+    return graph.rewritten(rule)
 
 
 def _size_of(node: Node) -> tuple[object, ...]:

@@ -209,6 +209,12 @@ class Streaming:
         return Progress(self.run, _exactly)
 
     @cached_property
+    def _out_of_step(self) -> set[tuple[Stage, Stage]]:
+        run, progress = self.run, self._progress
+        pairs = ((run.producers[n], reader) for n in run.producers for reader, _ in run.readers[n])
+        return {(stage, reader) for stage, reader in pairs if progress(stage) != progress(reader)}
+
+    @cached_property
     def _histories(self) -> dict[Node, tuple[int, int]]:
         """What each local value may hold between two chunks, and when the signal has ended."""
         soonest, latest, found = Progress(self.run, _at_most), Progress(self.run, _at_least), {}
@@ -236,7 +242,7 @@ class Streaming:
         inputs = self.inputs + len(self._held.outputs)
         turned = [result.is_channels_last for result in self.trace.results]
         layouts = given_layouts(self.graph, [False] * inputs, turned)
-        pacing = Pacing(paces, rooms, max(batch, 1), threads)
+        pacing = Pacing(paces, rooms, max(batch, 1), threads, out_of_step=self._out_of_step)
         schedule = Schedule(
             self.graph,
             [(self.run, pacing)],
