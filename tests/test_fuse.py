@@ -1,5 +1,6 @@
 """What `fuse` takes, what it refuses, and what it promises, each beside the plain function."""
 
+import copy
 import pickle
 import tracemalloc
 from collections import namedtuple
@@ -41,6 +42,14 @@ def in_place(x):
     h *= np.float64(0.5)
     np.maximum(h, 0, out=h)
     return same
+
+
+def in_place_oddly(x):
+    h, picked = CONV(x), x[:, [1, 0]]
+    same = np.astype(h, h.dtype, copy=False)
+    same += 1
+    picked *= 2
+    return h, picked
 
 
 def centre_crop(x):
@@ -94,6 +103,12 @@ FUNCTIONS = {
     "spread over time": lambda x: np.repeat(x.mean(-1, keepdims=True), x.shape[-1], -1),
     "like": lambda x: CONV(np.ones_like(x)) + np.full_like(x, 3),
     "one-shot layer": lambda x: autoconv.conv1d(x, MATRIX.T[..., None], stride=3, padding="same"),
+    "spread by broadcasting": lambda x: np.concatenate(
+        [x, np.broadcast_to(x[..., :1], x.shape)], 1
+    ),
+    "stacked": lambda x: np.stack([x, -x], 2).reshape(x.shape[0], 8, x.shape[2]),
+    "statistics in float64": lambda x: np.dot(x.mT.mean(1, np.float64), MATRIX),
+    "in place on views and scalars": in_place_oddly,
     "containers": lambda x: Pair(x + 1, COLUMN),
     "the same twice": lambda x: [(h := CONV(x)), h],
     "a network inside": lambda x: fuse(CONV)(x) + x,
@@ -139,6 +154,37 @@ def test_arguments_broadcast_and_none_is_fixed():
         mask = normal(batch, 1, length) > 0
         arguments = normal(batch, 4, length), normal(speakers, 4, 1), mask, gain
         check_close(net(*arguments), function(*arguments))
+
+
+def test_scalars_and_one_item():
+    def function(x, gain):
+        mean = same = x.mean()
+        mean += 1
+        gain /= 10
+        return (x * same * gain).sum((1, 2)).squeeze(), mean
+
+    x = normal(1, 4, 9)
+    np.testing.assert_allclose(fuse(function)(x, gain=2.0), function(x, 2.0), 1e-5)
+
+
+def test_a_speaker_is_spread_over_a_signal_of_one_sample_too():
+    def function(x, speaker):
+        return np.concatenate([x, np.repeat(speaker, x.shape[-1], -1)], 1)
+
+    net, speaker = fuse(function), normal(2, 3, 1)
+    for x in normal(2, 4, 1), normal(2, 4, 6):
+        check_close(net(x, speaker), function(x, speaker), 0)
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
+def test_a_reader_may_pass_the_end_of_its_slice(mode):
+    def function(x):
+        h = np.tanh(x)
+        padded = np.pad(h[..., :-900], ((0, 0), (0, 0), (0, 900)), mode)
+        return padded + h, np.concatenate([(g := -x)[..., :1], g], -1)
+
+    with short_stretches(64):
+        check_close(fuse(function)(x := normal(1, 2, 3000)), function(x))
 
 
 def test_sizes_are_checked_at_every_call():
@@ -281,7 +327,7 @@ def test_explain_says_what_is_fused():
     first, second, *_ = explanation.steps
     assert first.text.endswith("with pad, subtract, multiply, add folded in")
     assert (first.strategy, first.shape, second.text) == ("loops", (1, 4, 102), "tanh, multiply")
-    assert explanation.seconds > 0 < first.bytes <= explanation.bytes
+    assert explanation.seconds > 0 < second.bytes <= explanation.bytes
     assert "divide promotes float32 to float64" in str(explanation)
 
 
@@ -316,16 +362,37 @@ def test_pickles_decorated_or_not():
     assert pickle.loads(pickle.dumps(decorated)).explain(x).steps[1].strategy.startswith("direct")
 
 
-def test_decorates_a_method():
-    class Model:
-        def __init__(self, gain):
-            self.gain = gain
+class Model:
+    def __init__(self, gain):
+        self.gain = gain
+        self.of_method, self.of_closure = fuse(self.scale), fuse(lambda x: self.scale(x))
 
-        @fuse
-        def forward(self, x):
-            return x * self.gain
+    def scale(self, x):
+        return x * self.gain
 
-    assert [Model(gain).forward(np.ones(1)).item() for gain in (2, 3)] == [2, 3]
+    @fuse
+    def forward(self, x):
+        return self.scale(x)
+
+
+class Doubled(Model):
+    @fuse
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+def test_a_model_holds_its_networks():
+    one, model = np.ones(1), Doubled(3)
+    assert [each.forward(one).item() for each in (Model(2), model, model)] == [2, 6, 6]
+    for other in pickle.loads(pickle.dumps(model)), copy.deepcopy(model):
+        assert [net(one).item() for net in (other.forward, other.of_method, other.of_closure)] == [
+            6,
+            3,
+            3,
+        ]
+    other = copy.copy(model)
+    other.gain = 5
+    assert (other.forward(one).item(), model.forward(one).item()) == (10, 6)
 
 
 def test_threads_share_a_network():

@@ -35,9 +35,9 @@ def test_a_causal_network_has_no_delay():
     assert stream.flush().shape == (4, 0)
 
 
-@pytest.mark.parametrize("first", [1, 6])
-def test_a_speaker_holds_for_the_whole_stream(first):
-    project = layer(taps=1)
+@pytest.mark.parametrize(("first", "taps"), [(6, 1), (1, 3), (0, 1)])
+def test_a_speaker_holds_for_the_whole_stream(first, taps):
+    project = layer(taps=taps)
 
     def function(x, speaker):
         return CONV(UP(x) + np.tanh(project(speaker)))
@@ -68,6 +68,20 @@ def test_signals_at_two_rates_keep_step(first):
     with pytest.raises(ValueError, match="1:2:2"):
         stream(arrays[0], arrays[1][..., :5], arrays[2])
     check_close(joined([*parts, stream.flush()]), function(*arrays))
+
+
+def test_one_sample_each_at_first_may_still_be_a_speaker():
+    x, speaker, stream = normal(4, 9), normal(4, 1), fuse(lambda x, s: CONV(x + s)).stream()
+    parts = [stream(x[:, :1], speaker), stream(x[:, 1:2]), stream(x[:, 2:], speaker)]
+    check_close(joined([*parts, stream.flush()]), CONV(x + speaker))
+
+
+@pytest.mark.parametrize(("taps", "stride", "padding", "length"), [(11, 11, 0, 55), (3, 2, 1, 41)])
+def test_paths_that_meet_only_at_some_lengths(taps, stride, padding, length):
+    down = layer(taps=taps, stride=stride, padding=padding)
+    up = autoconv.prepare_transpose(normal(4, 4, taps), None, stride, padding)
+    x, net = normal(1, 4, length), fuse(lambda x: x + up(down(x)))
+    check_close(streamed(net.stream(), x, lambda: 7), x + up(down(x)))
 
 
 def test_two_signals_one_sample_at_a_time():

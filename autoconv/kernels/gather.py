@@ -32,7 +32,8 @@ def task(
             for port in range(job.reads if stop > first else 0):
                 x = port_view(a.x, port)
                 channels = Axis(x.shape[1], step(a.y, 1), step(x, 1))
-                if address_of(x.data) != address_of(a.y.data + joined * step(a.y, 1)):
+                in_place = address_of(x.data) == address_of(a.y.data + joined * step(a.y, 1))
+                if not (in_place and x.shape[2]):
                     transfer(x, x.data + item * step(x, 0), p.mode, to, channels, ONE_ROW, samples)
                 to, joined = to + x.shape[1] * step(a.y, 1), joined + x.shape[1]
 

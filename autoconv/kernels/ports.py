@@ -107,7 +107,7 @@ def locate(job: RunJob, state: Ints, index: int) -> Whereabouts:
 
     array = as_array(place.at if buffer.kind == CONSTANT else as_ints(state[TABLE])[place.at])
     last, strides = (array.ndim & INT_MASK) - 1, array.byte_strides
-    item_step = strides[0] if buffer.batched else 0
+    item_step = strides[0] if buffer.batched and last >= 0 else 0
     channel_step = strides[last - 1] if last > 0 else buffer.itemsize
     time_step = strides[last] if last >= 0 else buffer.itemsize
     address = address_of(array.data) + state[FIRST_ITEM] * item_step

@@ -1,8 +1,11 @@
 """`fuse`, and the networks that it makes."""
 
 import functools
+import inspect
 import pickle
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -16,14 +19,18 @@ from .choices import Chooser
 from .executable import Call, Executable
 from .explanation import NetworkExplanation, explained
 from .network_stream import NetworkStream
+from .recording import Recording
 from .schedule import tops_of
+from .sizes import Assumptions
 from .stand_in import StandIn
 from .stream import Stream
-from .streaming import Streaming, check_is_local, streaming_of
+from .streaming import LONG_TIME, Streaming, check_is_local, streaming_of
 from .tracing import Argument, trace
 
 CALLS_KEPT = 256  # shapes of arguments
 TRACES_KEPT = 32  # for arguments that differ only in their sizes
+
+_being_pickled: ContextVar[tuple["Network", ...]] = ContextVar("being_pickled", default=())
 
 
 class Network:
@@ -31,13 +38,19 @@ class Network:
 
     def __init__(self, function: Callable[..., Any], strategy: str | None) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._chooser, self._arenas = function, Chooser(strategy), Arenas()
+        self._function: Any = function
+        self._chooser, self._arenas = Chooser(strategy), Arenas()
         self._executables: dict[tuple[Argument, ...], list[Executable]] = {}
         self._streamings: dict[tuple[Argument, ...], Streaming] = {}
         self._calls: dict[Hashable, Call] = {}
 
-    def __call__(self, *arrays: Any) -> Any:
+    def __call__(self, *arrays: Any, **named: Any) -> Any:
         """Compute what the function would, for any batch size and length."""
+        if named:
+            bound = inspect.signature(self._function).bind(*arrays, **named)
+            if bound.kwargs:
+                raise TypeError(f"a network must take {', '.join(bound.kwargs)} by position")
+            arrays = bound.args
         if flushing():
             return unflushed(self, *arrays)
         threads = caller.threads()
@@ -71,7 +84,9 @@ class Network:
         for executable in known:
             if executable.trace.serves(symbols):
                 return executable, symbols
-        executable = Executable(trace(self._function, arguments, symbols), self._chooser)
+        executable = Executable(
+            trace(self._function, arguments, Recording(Assumptions(symbols))), self._chooser
+        )
         self._executables[arguments] = [executable, *known[: TRACES_KEPT - 1]]
         return executable, symbols
 
@@ -89,11 +104,12 @@ class Network:
     def stream(self) -> Stream:
         """Start applying the network to signals that arrive in chunks.
 
-        A network that needs the whole signal is refused with a ValueError: here if it has been
-        called before, and otherwise at the first chunk.
+        A network that needs the whole signal is refused with a ValueError: at the first chunk,
+        or here if an earlier call has shown that.
         """
-        for known in list(self._executables.values())[:1]:
-            check_is_local(known[0].trace)
+        for arguments, (newest, *_) in list(self._executables.items()):
+            if len(arguments) == 1 and arguments[0].rate and newest.trace.serves((1, LONG_TIME)):
+                check_is_local(newest.trace)
         return NetworkStream(self._streaming)
 
     def _streaming(self, arguments: tuple[Argument, ...], batch: int) -> Streaming:
@@ -106,22 +122,37 @@ class Network:
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """As a method's decorator, it gives each instance a network of its own."""
-        if instance is None or not hasattr(self._function, "__get__"):
+        if instance is None or not isinstance(self._function, FunctionType):
             return self
-        bound = Network(self._function.__get__(instance, owner), self._chooser.strategy)
-        return vars(instance).setdefault(self._function.__name__, bound)
+        name = f"_network of {self._function.__module__}.{self._function.__qualname__}"
+        bound: Any = vars(instance).get(name)
+        if bound is None or bound._function.__self__ is not instance:  # or a copy's original
+            method = MethodType(self._function, instance)
+            bound = vars(instance)[name] = Network(method, self._chooser.strategy)
+        return bound
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle  # a decorated function's name now means the network, so pickle fails
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Only cloudpickle takes closures, and a function whose name now means its network."""
+        import cloudpickle
 
-        return _unpickled, (cloudpickle.dumps(self._function), self._chooser.strategy)
+        function, instance = self._function, []
+        if isinstance(function, MethodType):  # which may hold this network, as pickle must see
+            function, instance = function.__func__, [function.__self__]
+        if self not in (begun := _being_pickled.get()):  # or else its function holds it
+            token = _being_pickled.set((*begun, self))
+            try:
+                function = cloudpickle.dumps(function)
+            finally:
+                _being_pickled.reset(token)
+        return function, instance, self._chooser.strategy
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        function, instance, strategy = state
+        function = pickle.loads(function) if isinstance(function, bytes) else function
+        Network.__init__(self, MethodType(function, *instance) if instance else function, strategy)
 
     def __repr__(self) -> str:
         return f"<network of {getattr(self._function, '__qualname__', self._function)}>"
-
-
-def _unpickled(function: bytes, strategy: str | None) -> Network:
-    return Network(pickle.loads(function), strategy)
 
 
 def fuse(function: Callable[..., Any] | None = None, *, strategy: str | None = None) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..problem import CIRCULAR, REFLECT, REPLICATE, ZEROS, ceil_div
-from .sizes import Size, bounds
+from .sizes import Bounds, Size, bounds
 
 BATCH = 0  # the symbol for the batch size; those for lengths follow it
 ENDLESS = 1 << 50  # samples
@@ -135,8 +135,20 @@ class Node:
     def is_scalar(self) -> bool:
         return self.operation == "constant" and self.setting.size == 1
 
+    @property
+    def is_joining(self) -> bool:
+        """Whether it only sets channels side by side. A lone read may be padded on the right."""
+        return self.operation == "gather" and len(self.reads) > 1
+
+    def overrun(self, view: View) -> Bounds:
+        """How far past the view's end its last output starts to read."""
+        if self.is_elementwise or self.is_joining:
+            return bounds(0)
+        return bounds(self.window.first_read(self.length) - view.length)
+
     def reads_locally(self, view: View) -> bool:
-        return self.window.is_local and view.moves and isinstance(view.shift, int)
+        steady = self.window.is_local and view.moves and isinstance(view.shift, int)
+        return steady and all(slope < 0 for slope in self.overrun(view).slopes.values())
 
 
 class Graph(NamedTuple):

@@ -49,6 +49,12 @@ def pool(a: Value, options: Any) -> Value:
     return a.holding(recording.add("pool", [view], view.channels, outputs, window, options))
 
 
+def dot(a: Any, b: Any) -> Value:
+    if isinstance(b, Value) and b.ndim > 2:
+        raise NotFusable("dot of a constant and a batch cannot be fused; use @")
+    return matmul(a, b)
+
+
 def matmul(first: Any, second: Any) -> Value:
     """A layer of one tap. If the value has further axes of channels, they are its groups."""
     on_right = isinstance(first, Value)

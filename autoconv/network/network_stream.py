@@ -1,6 +1,6 @@
 """A network's stream: which arguments are signals, and whether their chunks keep step."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from math import gcd
 from typing import Any
 
@@ -15,20 +15,17 @@ from .tracing import Argument
 Rates = list[int]  # samples of each argument in a unit of the clock; 0 for one that is held
 
 
-def _readings(arrays: Arrays) -> Iterator[Rates]:
+def _readings(arrays: Arrays) -> list[Rates]:
     """What first chunks may mean, the likeliest first: one sample may be held, or not."""
     lengths = [length_of(x) * bool(x.ndim) for x in arrays]
-    if not any(n > 1 for n in lengths) and any(x.ndim and not x.shape[-1] for x in arrays):
-        yield [int(x.ndim > 0 and not x.shape[-1]) for x in arrays]
-        return
-    as_held = [0 if n == 1 else n for n in lengths]
-    if not any(as_held):
-        first = lengths.index(1) if 1 in lengths else 0
-        readings = [lengths, [n * (position == first) for position, n in enumerate(lengths)]]
-    else:
-        readings = [as_held, lengths]
-    for reading in readings[: 1 + (readings[0] != readings[1])]:
-        yield [n // (gcd(*reading) or 1) for n in reading]
+    if max(lengths) <= 1 and any(x.ndim and not x.shape[-1] for x in arrays):
+        return [[int(x.ndim > 0 and not x.shape[-1]) for x in arrays]]
+    readings = [[0 if n == 1 else n for n in lengths], lengths]
+    if max(lengths) == 1:
+        first = lengths.index(1)
+        readings = [lengths, [int(position == first) for position in range(len(lengths))]]
+    distinct = readings[: 1 + (readings[0] != readings[1])]
+    return [[n // (gcd(*reading) or 1) for n in reading] for reading in distinct]
 
 
 class NetworkStream(Stream):
@@ -36,70 +33,74 @@ class NetworkStream(Stream):
         super().__init__()
         self._streaming_for = streaming_for
         self._rates: Rates = []
-        self._first: list[np.ndarray] = []  # held arguments; of signals, only their rows
+        self._first: list[np.ndarray] = []  # held arguments; of signals, at most one sample
+        self._leading: list[int] = []  # the positions of those that cannot be left out
 
     def _streaming(self, key: Any, batch: int) -> Streaming:
         return self._streaming_for(key, batch)
 
     def _begin(self, given: Sequence[Any], arrays: Arrays) -> None:
-        batch, errors = batch_of(arrays), []
-        for rates in _readings(arrays):
-            first = [
-                x[..., :0].copy() if rate else x.copy()
-                for x, rate in zip(arrays, rates, strict=True)
-            ]
-            key = tuple(
-                argument_for(value, x, batch, CLOCK, rate)
-                for value, x, rate in zip(given, arrays, rates, strict=True)
-            )
+        """If all have one sample, they are signals only where holding one would be the same."""
+        batch, errors, readings = batch_of(arrays), [], _readings(arrays)
+        first = [(x[..., :1] if x.ndim else x).copy() for x in arrays]
+        for rates in readings:
+            parts = zip(given, arrays, rates, strict=True)
+            key = tuple(argument_for(value, x, batch, CLOCK, rate) for value, x, rate in parts)
+            leading = [position for position, rate in enumerate(rates) if rate]
             try:
-                self._start(key, batch, list(map(readable, first)))
+                could_be_held = self._streaming(key, batch).could_be_held
             except ValueError as error:
                 errors.append(error)
                 continue
-            self._rates, self._first = rates, first
+            if all(length_of(x) == 1 for x in arrays):
+                if not all(map(could_be_held, leading[1:])):
+                    continue
+                leading = leading[:1]
+            self._start(key, batch, list(map(readable, first)))
+            self._rates, self._first, self._leading = rates, first, leading
             return
         raise errors[0]
 
-    def _admit(self, chunks: Sequence[Any]) -> tuple[Arrays, int]:
-        arrays = [checked(*pair) for pair in enumerate(chunks)]
-        if self._flow is None or not self._flow.clock:
-            self._begin(chunks, arrays)
-        elif len(arrays) == np.count_nonzero(self._rates):  # what is held may be left out
-            signals = iter(arrays)
-            arrays = [
-                next(signals) if rate else x
-                for rate, x in zip(self._rates, self._first, strict=True)
-            ]
-        if len(arrays) != len(self._rates):
-            raise TypeError(
-                f"this signal started with {len(self._rates)} arguments, not {len(arrays)}"
-            )
-        for position, (x, first, rate) in enumerate(
-            zip(arrays, self._first, self._rates, strict=True)
-        ):
-            if not rate and x is not first and not np.array_equal(x, first, equal_nan=True):
+    def _check(self, position: int, x: np.ndarray) -> None:
+        first = self._first[position]
+        if not self._rates[position]:
+            if x is not first and not np.array_equal(x, first, equal_nan=True):
                 raise ValueError(
                     f"argument {position + 1} had length 1, and so holds for the whole stream, "
                     "but it has changed"
                 )
-            if rate and (x.ndim, x.shape[:-1]) != (first.ndim, first.shape[:-1]):
-                raise ValueError(
-                    f"a chunk has shape {x.shape}, but this signal's start with {first.shape[:-1]}"
-                )
-            if rate and x.size and x.dtype.name != first.dtype.name:
-                raise TypeError(
-                    f"a chunk has dtype {x.dtype}, but this signal started with {first.dtype}"
-                )
+        elif (x.ndim, x.shape[:-1]) != (first.ndim, first.shape[:-1]):
+            raise ValueError(
+                f"a chunk has shape {x.shape}, but this signal's start with {first.shape[:-1]}"
+            )
+        elif x.size and x.dtype.char != first.dtype.char:
+            raise TypeError(
+                f"a chunk has dtype {x.dtype}, but this signal started with {first.dtype}"
+            )
+
+    def _admit(self, chunks: Sequence[Any]) -> tuple[Arrays, int]:
+        if len(chunks) == len(self._leading) < len(self._first):  # what is held is left out
+            given = dict(zip(self._leading, chunks, strict=True))
+            chunks = [given.get(position, x) for position, x in enumerate(self._first)]
+        arrays = [checked(*pair) for pair in enumerate(chunks)]
+        if self._flow is None or not self._flow.clock:
+            self._begin(chunks, arrays)
+        if len(arrays) != len(self._rates):
+            raise TypeError(
+                f"this signal started with {len(self._rates)} arguments, not {len(arrays)}"
+            )
+        for position, x in enumerate(arrays):
+            self._check(position, x)
         arrays, count = self._in_step(arrays)
-        if (
-            self._flow.clock + count
-            and self._rates == [1]
-            and readable(arrays[0]) is arrays[0]
-            and count
-        ):
-            self._usual = arrays[0].shape[:-1], arrays[0].dtype
-        return list(map(readable, arrays)), count
+        taken = list(map(readable, arrays))
+        if count and self._rates == [1] and taken[0] is arrays[0]:
+            self._usual = taken[0].shape[:-1], taken[0].dtype
+        return taken, count
+
+    def flush(self, out: Any = None) -> Any:
+        result = super().flush(out)
+        self._leading = []
+        return result
 
     def _in_step(self, arrays: list[np.ndarray]) -> tuple[list[np.ndarray], int]:
         """With their time on the clock. If first chunks had one sample, some may yet prove held."""

@@ -11,7 +11,7 @@ from one stretch to repay fetching its weights, so it works only once in a `peri
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from math import gcd, lcm
+from math import ceil, gcd, lcm
 from typing import NamedTuple
 
 from .. import machine
@@ -117,9 +117,9 @@ def _rooms(
         for reader, view in run.readers[node]:
             pace = paces[reader]
             position = pace.ahead - passes * pace.period * pace.per_unit * stretch
-            firsts.append(
-                reader.window.first_read(position) + view.shift - reader.window.margins[1]
-            )
+            # A reader that has passed the end of its view stays there.
+            kept = reader.window.margins[1] + max(0, ceil(reader.last.overrun(view).high))
+            firsts.append(reader.window.first_read(position) + view.shift - kept)
         return max(0, paces[run.producers[node]].ahead - min(firsts))
 
     rooms = {}

@@ -39,6 +39,7 @@ class Recording:
     def __init__(self, assumptions: Assumptions) -> None:
         self.assumptions = assumptions
         self.name = ""  # of the user's call that is being recorded
+        self.meeting: list[Size] = []  # the lengths of the last operands that were set together
         self._nodes: dict[Hashable, Node] = {}
 
     def graph(self, outputs: list[View]) -> Graph:

@@ -44,7 +44,7 @@ def expand_dims(a: Value, axis: Any) -> Value:
     return a
 
 
-def _as_unit_axis(a: Value, axis: int) -> Value:
+def as_unit_axis(a: Value, axis: int) -> Value:
     """An axis that is 1 long in this call is taken to be so in all that the trace serves."""
     if not a.recording.assumptions.equal(a.sizes[axis], 1):
         raise ValueError(f"cannot squeeze axis {axis} of an array of shape {a.example_shape}")
@@ -58,7 +58,7 @@ def squeeze(a: Value, axis: Any = None) -> Value:
         at_least, equal = a.recording.assumptions.at_least, a.recording.assumptions.equal
         axis = [i for i, n in enumerate(a.sizes) if not at_least(n, 2) and equal(n, 1)]
     for each in sorted(normalize_axis_tuple(axis, a.ndim), reverse=True):
-        a = _as_unit_axis(a, each).without_axis(each)
+        a = as_unit_axis(a, each).without_axis(each)
     return a
 
 
@@ -96,7 +96,7 @@ def _sliced(a: Value, axis: int, part: slice) -> Value:
 def _picked(a: Value, axis: int, index: Any) -> Value:
     assumptions, size, place = a.recording.assumptions, a.sizes[axis], size_of(index)
     if axis == a.batch_axis and assumptions.value(size) == 1:
-        a, size = _as_unit_axis(a, axis), 1
+        a, size = as_unit_axis(a, axis), 1
     a.check_movable(axis)
     if not assumptions.at_least(place, 0):
         place += size
@@ -169,11 +169,11 @@ def reshape(a: Value, shape: Any = None, order: str = "C", *, newshape: Any = No
     if order != "C":
         raise refusal
     if a.batch_axis is not None and not sizes:
-        a = _as_unit_axis(a, a.batch_axis)
+        a = as_unit_axis(a, a.batch_axis)
     if a.batch_axis is not None and (a.batch_axis or example[0] != a.example_shape[0]):
         if a.example_shape[a.batch_axis] != 1:
             raise refusal
-        a = _as_unit_axis(a, a.batch_axis)
+        a = as_unit_axis(a, a.batch_axis)
 
     counts, wanted = list(example), list[Size](example)
     if a.batch_axis is not None:
@@ -213,6 +213,10 @@ def repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
     if axis is None:
         raise NotFusable("repeat without an axis cannot be fused")
     axis, recording = normalize_axis_index(axis, a.ndim), a.recording
+    if isinstance(repeats, Symbol) and a.example_shape[axis] == 1 and axis != a.batch_axis:
+        a = as_unit_axis(a, axis)
+        if a.time_axis is None:  # a held value, on whichever axis it is spread over time
+            a = replace(a, time_axis=axis)
     if (signal := along_time(a, axis)) is None:
         return replace(a, channels=a.channels.repeat(repeats, axis))
     if not isinstance(repeats, Symbol) and np.size(repeats) != 1:
@@ -226,6 +230,30 @@ def repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
     times = shown(times, recording.assumptions).__index__()
     window = Window(times - 1, times - 1, up=times)
     return signal.holding(recording.gather([view], view.length * times, window))
+
+
+def broadcast_to(array: Value, shape: Any) -> Value:
+    assumptions, array = array.recording.assumptions, array.with_rank(len(shape))
+    np.broadcast_to(
+        np.broadcast_to(0, array.example_shape), [assumptions.value(size_of(n)) for n in shape]
+    )
+    for axis, size in enumerate(shape):
+        if array.sizes[axis] == size_of(size):
+            continue
+        if size_of(size) == symbol(BATCH):
+            view, recording = as_unit_axis(array, axis).flat(), array.recording
+            copied = recording.add("copy", [view], view.channels, view.length, batched=True)
+            array = array.holding(copied, batch_axis=axis)
+        elif array.sizes[axis] == 1 or not assumptions.equal(array.sizes[axis], size_of(size)):
+            array = repeat(as_unit_axis(array, axis), size, axis)
+    return array
+
+
+def stack(arrays: Sequence[Any], axis: int = 0) -> Value:
+    return concatenate(
+        [expand_dims(a, axis) if isinstance(a, Value) else np.expand_dims(a, axis) for a in arrays],
+        axis,
+    )
 
 
 def _join_channels(values: Sequence[Value], axis: int) -> Value:

@@ -9,7 +9,7 @@ from ..runtime.launcher import useful_threads
 from ..table.prediction import NANOSECONDS_A_CYCLE
 from .arena import LINE, Lifetime, Shape, placed
 from .choices import Choice, Chooser, Layouts, Place, places_in, problem_of
-from .graph import BATCH, POINTWISE, Graph, Node
+from .graph import BATCH, Graph, Node
 from .pacing import Pacing, pace_whole
 from .sizes import at_most
 from .stage_steps import cycles_of
@@ -119,8 +119,7 @@ class Schedule:
         hosts: dict[Node, tuple[Node, int]] = {}
         for stage in reversed(run.stages):
             node, first = stage.last, 0
-            is_joining = node.operation == "gather" and stage.window == POINTWISE
-            if node not in run.producers or not (is_joining or node.is_elementwise):
+            if node not in run.producers or not (node.is_joining or node.is_elementwise):
                 continue
             host, offset = hosts.get(node, (node, 0))
             for view in stage.reads:
@@ -133,9 +132,9 @@ class Schedule:
                     and (run.producers[guest], stage) not in pacing.out_of_step
                 ):
                     hosts[guest] = host, offset + first
-                    if not is_joining:
+                    if not node.is_joining:
                         break
-                first += view.channels * is_joining
+                first += view.channels * node.is_joining
         return hosts
 
     def local_memory(self, run: Run, pacing: Pacing) -> Memory:

@@ -20,7 +20,8 @@ from .values import Value
 COMPUTING: dict[Any, Callable[..., Any]] = {
     np.where: arithmetic.where,
     np.clip: arithmetic.clip,
-    np.astype: arithmetic.astype,
+    np.dot: layers.dot,
+    np.stack: reshaping.stack,
     np.copy: lambda a: a,
     np.full_like: arithmetic.full_like,
     np.zeros_like: lambda a, dtype=None: arithmetic.full_like(a, 0, dtype),
@@ -43,10 +44,11 @@ VIEWING: dict[Any, Callable[..., Any]] = {
     np.moveaxis: reshaping.moveaxis,
     np.expand_dims: reshaping.expand_dims,
     np.squeeze: reshaping.squeeze,
+    np.broadcast_to: reshaping.broadcast_to,
     np.flip: reshaping.flip,
     np.split: reshaping.split,
 }
-METHODS = "clip repeat take sum mean var std max min swapaxes squeeze"
+METHODS = "clip dot repeat take sum mean var std max min swapaxes squeeze"
 
 
 @dataclass
@@ -110,7 +112,7 @@ class StandIn(NDArrayOperatorsMixin):
             return StandIn(value)
         if not isinstance(out, StandIn):
             raise NotFusable("writing to an array that does not come from the arguments")
-        return out._overwrite(value)
+        return out._overwrite(value) if out.ndim else StandIn(value)  # a scalar never changes
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         name, (out, *_) = ufunc.__name__, options.pop("out", (None,))
@@ -128,6 +130,8 @@ class StandIn(NDArrayOperatorsMixin):
         name, options = function.__name__, dict(options)
         if function in (np.shape, np.ndim):
             return getattr(self, name)
+        if function is np.astype:
+            return self.astype(*arguments[1:], **options)
         self._named(name)
         if (traced := COMPUTING.get(function) or VIEWING.get(function)) is None:
             raise NotFusable(f"{function.__module__}.{name} cannot be fused")
@@ -153,7 +157,10 @@ class StandIn(NDArrayOperatorsMixin):
         return self._result(layers.convolve(self._named(name), layer, weights), out)
 
     def __getitem__(self, index: Any) -> "StandIn":
-        return StandIn(reshaping.getitem(self._named("indexing"), _values(index)), self._memory)
+        parts = index if isinstance(index, tuple) else [index]
+        copies = any(isinstance(part, list | np.ndarray) for part in parts)
+        picked = reshaping.getitem(self._named("indexing"), _values(index))
+        return StandIn(picked, None if copies else self._memory)
 
     @property
     def shape(self) -> tuple[Any, ...]:

@@ -1,13 +1,14 @@
 """Sums, means, variances and extremes of traced values, over time, channels or both."""
 
-from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..problem import FLOAT64
+from .arithmetic import astype
 from .graph import NotFusable, View
+from .reshaping import as_unit_axis
 from .sizes import Size
 from .values import Value
 
@@ -24,6 +25,8 @@ class _Reduction(NamedTuple):
     @classmethod
     def of(cls, a: Value, axis: Any) -> "_Reduction":
         axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+        if a.batch_axis in axes and a.example_shape[a.batch_axis] == 1:
+            a = as_unit_axis(a, a.batch_axis)
         if a.batch_axis in axes:
             raise NotFusable(f"{a.recording.name} over the batch cannot be fused")
         kept = [each for each in range(a.ndim) if each not in axes]
@@ -63,14 +66,16 @@ class _Reduction(NamedTuple):
         return a
 
 
-def _as_numbers(a: Value) -> Value:
-    return replace(a.stored_as(FLOAT64), is_bool=False) if a.is_bool else a
+def _as_numbers(a: Value, dtype: Any) -> Value:
+    if dtype is None and not a.is_bool:
+        return a
+    return astype(a, FLOAT64 if dtype is None else dtype)
 
 
-def total(a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
-    if a.is_bool:
+def total(a: Value, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+    if a.is_bool and dtype is None:
         raise NotFusable("sum of booleans gives int64, which a network cannot hold")
-    reduction = _Reduction.of(a, axis)
+    reduction = _Reduction.of(_as_numbers(a, dtype), axis)
     return reduction.result(reduction.combined("sum"), keepdims)
 
 
@@ -81,19 +86,23 @@ def extreme(operation: str, a: Value, axis: Any = None, *, keepdims: bool = Fals
     return reduction.result(reduction.combined(operation), keepdims)
 
 
-def mean(a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
-    reduction = _Reduction.of(_as_numbers(a), axis)
+def mean(a: Value, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
+    reduction = _Reduction.of(_as_numbers(a, dtype), axis)
     return reduction.result(
         a.recording.divided(reduction.combined("sum"), reduction.terms), keepdims
     )
 
 
-def var(a: Value, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
-    reduction, recording = _Reduction.of(_as_numbers(a), axis), a.recording
+def var(
+    a: Value, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False
+) -> Value:
+    reduction, recording = _Reduction.of(_as_numbers(a, dtype), axis), a.recording
     freedom = recording.assumptions.greatest(reduction.terms - ddof.__index__(), 0)
     return reduction.result(recording.divided(reduction.squared_deviations(), freedom), keepdims)
 
 
-def std(a: Value, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
-    variance = var(a, axis, ddof=ddof, keepdims=keepdims)
+def std(
+    a: Value, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False
+) -> Value:
+    variance = var(a, axis, dtype, ddof=ddof, keepdims=keepdims)
     return variance.holding(a.recording.elementwise("sqrt", variance.flat()))

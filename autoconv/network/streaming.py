@@ -23,8 +23,9 @@ from .graph import BATCH, POINTWISE, SOURCES, Graph, Node, View
 from .pacing import Pace, Pacing, room_for, wanted_outputs
 from .partitions import in_parts
 from .program import Program
+from .recording import Recording
 from .schedule import Schedule, given_layouts
-from .sizes import Size, bounds, evaluator, least, period, symbol
+from .sizes import Assumptions, Size, bounds, evaluator, least, period, symbol
 from .stages import Run, Stage, staged, with_own_outputs
 from .tracing import ORDINARY_ORDER, Argument, Result, Trace, trace
 
@@ -59,8 +60,10 @@ def check_is_local(traced: Trace) -> None:
                 _refuse(node.name + " with circular padding" * (node.window.mode != ZEROS))
             if view.node.operation == "number":
                 _refuse(node.name, "it uses the signal's length")
-            if not node.reads_locally(view) or isinstance(view.length, int):
+            if not (view.moves and isinstance(view.shift, int)) or isinstance(view.length, int):
                 _refuse(*slices)
+            if not node.reads_locally(view):
+                _refuse(node.name)
     for view, result in zip(traced.graph.outputs, traced.results, strict=True):
         if not isinstance(view.shift, int) or (
             view.node in following and isinstance(view.length, int)
@@ -130,9 +133,14 @@ class Streaming:
     """For a trace that is local in time. It is shared by all streams of the same arguments."""
 
     def __init__(
-        self, traced: Trace, inputs: int, chooser: Chooser, cuts_kernels: bool = True
+        self,
+        traced: Trace,
+        inputs: int,
+        chooser: Chooser,
+        cuts_kernels: bool = True,
+        time: int = LONG_TIME,
     ) -> None:
-        self.trace, self.chooser, self.inputs = traced, chooser, inputs
+        self.trace, self.chooser, self.inputs, self._time = traced, chooser, inputs, time
         graph = self._with_held_inputs(traced.graph)
         self.graph = with_own_outputs(_with_history(in_parts(graph) if cuts_kernels else graph))
         rates = {n: _rate(n.length) for n in self.graph.nodes if n.operation not in SOURCES}
@@ -182,7 +190,7 @@ class Streaming:
         return call.compute(arrays, Arenas())
 
     def serves_batch(self, batch: int) -> bool:
-        return self.trace.serves((batch, LONG_TIME))
+        return self.trace.serves((batch, self._time))
 
     def could_be_held(self, position: int) -> bool:
         """Whether repeating one sample of an argument is the same as holding it."""
@@ -269,9 +277,30 @@ def _with_history(graph: Graph) -> Graph:
     return graph.rewritten(rule)
 
 
+def _time_that_fits(recording: Recording) -> int | None:
+    """A later one at which the lengths that failed to meet do, and all that was assumed holds."""
+    (batch, time), lengths = recording.assumptions.example, recording.meeting
+    gaps = [length - lengths[0] for length in lengths[1:]]
+    if not any(map(recording.assumptions.value, gaps)):
+        return None
+    margins = [*gaps, *(-gap for gap in gaps), *recording.assumptions.not_negative]
+    at, later = evaluator(margins), range(time + 1, time + min(period(margins), LONGEST_PERIOD))
+    return next((each for each in later if min(at((batch, each))) >= 0), None)
+
+
 def streaming_of(
     function: Callable[..., Any], arguments: Sequence[Argument], batch: int, chooser: Chooser
 ) -> Streaming:
-    traced = trace(function, arguments, (batch, LONG_TIME))
+    """Where two paths meet only at some lengths, as in a U-Net, one of those is found."""
+    time = LONG_TIME
+    while True:
+        recording = Recording(Assumptions((batch, time)))
+        try:
+            traced = trace(function, arguments, recording)
+            break
+        except ValueError:
+            if (better := _time_that_fits(recording)) is None:
+                raise
+            time = better
     check_is_local(traced)
-    return Streaming(traced, len(arguments), chooser)
+    return Streaming(traced, len(arguments), chooser, time=time)

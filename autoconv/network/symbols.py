@@ -84,9 +84,9 @@ class Symbol:
     def __truediv__(self, other: Any) -> Any:
         if hasattr(other, "through_layer"):
             return NotImplemented
-        raise NotFusable("true division of the length or the batch size cannot be fused; use //")
+        raise NotFusable("the length and the batch size take only + - * // %, and no fractions")
 
-    __rtruediv__ = __truediv__
+    __rtruediv__ = __pow__ = __rpow__ = __truediv__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(hasattr(value, "through_layer") for value in inputs):

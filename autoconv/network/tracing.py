@@ -12,7 +12,7 @@ from ..problem import FLOAT32
 from .folding import simplified
 from .graph import Graph, NotFusable
 from .recording import Recording
-from .sizes import Assumptions, Size, evaluator, symbol
+from .sizes import Size, evaluator, symbol
 from .stand_in import StandIn
 from .values import BOOL, Value, float_for
 
@@ -116,10 +116,8 @@ only = itemgetter(0)
 
 
 def trace(
-    function: Callable[..., Any], arguments: Sequence[Argument], example: Sequence[int]
+    function: Callable[..., Any], arguments: Sequence[Argument], recording: Recording
 ) -> Trace:
-    """`example` has a value for each symbol."""
-    recording = Recording(Assumptions(example))
     returned = function(*(_as_stand_in(recording, *pair) for pair in enumerate(arguments)))
     recording.name = "a result"
     container: Any = only

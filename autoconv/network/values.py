@@ -144,6 +144,7 @@ def aligned(operands: Sequence[Any], dtype: np.dtype) -> list[Value]:
     operands = [o.with_rank(rank) if isinstance(o, Value) else o for o in operands]
     traced = [operand for operand in operands if isinstance(operand, Value)]
     recording = traced[0].recording
+    recording.meeting = [value.view.length for value in traced if value.time_axis is not None]
     if any(value.recording is not recording for value in traced):
         raise NotFusable("an array from another call was kept: a network has no state")
     axes = _axis_shared(traced, "batch_axis", "batch"), _axis_shared(traced, "time_axis", "time")
