@@ -126,7 +126,9 @@ class Network:
             return self
         name = f"_network of {self._function.__module__}.{self._function.__qualname__}"
         bound: Any = vars(instance).get(name)
-        if bound is None or bound._function.__self__ is not instance:  # or a copy's original
+        if (
+            bound is None or getattr(bound._function, "__self__", None) is not instance
+        ):  # or a copy's original
             method = MethodType(self._function, instance)
             bound = vars(instance)[name] = Network(method, self._chooser.strategy)
         return bound
