@@ -10,6 +10,8 @@ from .. import calls, dispatch, machine
 from ..problem import ZEROS, Problem, ceil_div
 from ..reductions.turned import NANOSECONDS_A_BYTE
 from ..specification import Layer, variant
+from ..strategies import STRATEGIES
+from ..strategies.tiles import Tiles
 from .graph import SOURCES, Node
 from .pacing import Pacing
 from .stages import Run, Stage
@@ -83,12 +85,16 @@ def problem_of(stage: Stage, items: int, outputs: int, layouts: Layouts) -> Prob
 
 
 def _turning(candidate: str, p: Problem) -> float:
-    """Nanoseconds. The table's arrays came from memory, and waiting for that hid much of this."""
-    along_channels = candidate.endswith(":channels")
-    inward = p.c_in * p.length * (p.channels_last_input != along_channels)
-    outward = p.c_out * p.outputs * (p.channels_last_output != along_channels)
+    """Nanoseconds. The table's arrays came from memory, and waiting for that hid much of this.
+
+    A kernel turns what lies across its vectors. Tiles along time are turned whatever the layout.
+    """
     if min(p.c_in, p.c_out) * p.groups == 1 or p.outputs == 1:
         return 0
+    along_channels = candidate.endswith(":channels")
+    always = isinstance(STRATEGIES[candidate], Tiles)
+    inward = p.c_in * p.length * (always + (p.channels_last_input != along_channels))
+    outward = p.c_out * p.outputs * (always + (p.channels_last_output != along_channels))
     return HIDDEN_NANOSECONDS_A_BYTE * p.batch * p.groups * (inward + outward) * p.dtype.itemsize
 
 

@@ -126,9 +126,7 @@ class Network:
             return self
         name = f"_network of {self._function.__module__}.{self._function.__qualname__}"
         bound: Any = vars(instance).get(name)
-        if (
-            bound is None or getattr(bound._function, "__self__", None) is not instance
-        ):  # or a copy's original
+        if bound is None or bound._function.__self__ is not instance:  # or a copy's original
             method = MethodType(self._function, instance)
             bound = vars(instance)[name] = Network(method, self._chooser.strategy)
         return bound
@@ -137,9 +135,11 @@ class Network:
         """Only cloudpickle takes closures, and a function whose name now means its network."""
         import cloudpickle
 
-        function, instance = self._function, []
+        function: Any = self._function
+        instance = []
         if isinstance(function, MethodType):  # which may hold this network, as pickle must see
-            function, instance = function.__func__, [function.__self__]
+            instance.append(function.__self__)
+            function = function.__func__
         if self not in (begun := _being_pickled.get()):  # or else its function holds it
             token = _being_pickled.set((*begun, self))
             try:
