@@ -9,7 +9,7 @@ from numpy.polynomial.hermite_e import hermeval
 from numpy.typing import ArrayLike
 
 from .filtering.fir import is_axis
-from .filtering.images import WORTH_FLOAT32, Pass, filter_image, is_smoothing
+from .filtering.images import LEAST_TAP, WORTH_FLOAT32, Pass, filter_image, is_smoothing
 from .filtering.namesakes import INTEGERS, REALS, scipy_ndimage
 from .problem import FLOAT32, FLOAT64
 
@@ -44,7 +44,7 @@ def _with_weights(
             if is_complex and not flips:
                 w = w.conj()
         smooths = x.size >= WORTH_FLOAT32 and is_smoothing(w)
-        y = filter_image(x, output, w, ((axis, len(w), origin, mode, flips, 1.0),), cval, smooths)
+        y = filter_image(x, output, w, ((axis, len(w), origin, mode, flips, 1),), cval, smooths)
         if y is not None:
             return y
     namesake = scipy_ndimage.convolve1d if flips else scipy_ndimage.correlate1d
@@ -110,7 +110,7 @@ def _gaussian(sigma: float, order: int, radius: int) -> tuple[np.ndarray, bool]:
     taps /= taps.sum()
     if order:
         return taps * hermeval(places, [0] * order + [sigma**-order]), False
-    return taps, is_smoothing(taps[:1])  # the least of them
+    return taps, taps[0] >= LEAST_TAP
 
 
 def _gaussians(
@@ -129,7 +129,7 @@ def _gaussians(
         if radius < 0 or order < 0 or not (isinstance(axis, INTEGERS) and isinstance(mode, str)):
             return None
         taps, smooths = _gaussian(float(sigma), int(order), int(radius))
-        passes.append((axis, len(taps), 0, mode, False, 1.0))
+        passes.append((axis, len(taps), 0, mode, False, 1))
         all_taps.append(taps)
         all_smooth = all_smooth and smooths
     return _in_turn(x, output, all_taps, passes, cval, all_smooth)
@@ -201,10 +201,8 @@ def gaussian_filter(
 
 
 @lru_cache(DESIGNS_KEPT)
-def _box(size: int) -> tuple[np.ndarray, float]:
-    """Taps and a divisor. A power of two leaves sums of whole numbers exact, and in range."""
-    scale = 0.5 ** (size - 1).bit_length()
-    return np.full(size, scale), size * scale
+def _ones(size: int) -> np.ndarray:
+    return np.ones(size)
 
 
 def _means(
@@ -217,8 +215,8 @@ def _means(
         are_whole = isinstance(axis, INTEGERS) and isinstance(origin, INTEGERS)
         if not (are_whole and isinstance(size, INTEGERS) and size > 0 and isinstance(mode, str)):
             return None
-        taps, divisor = _box(int(size))
-        passes.append((axis, len(taps), origin, mode, False, divisor))
+        taps = _ones(int(size))
+        passes.append((axis, len(taps), origin, mode, False, len(taps)))
         all_taps.append(taps)
     return _in_turn(x, output, all_taps, passes, cval, True)
 

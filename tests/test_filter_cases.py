@@ -3,16 +3,19 @@
 import sys
 import tracemalloc
 from collections import deque
+from itertools import product
 
 import numpy as np
 import pytest
 import scipy.ndimage
 import scipy.signal
 from numpy.testing import assert_allclose, assert_array_equal
-from processes import run
+from processes import calling, run
+from test_bounds import Fence
 
 import autoconv
-from autoconv import ndimage, signal
+from autoconv import machine, ndimage, signal
+from autoconv.filtering import namesakes
 from autoconv.runtime import memory
 
 
@@ -156,6 +159,8 @@ def test_what_is_no_fir_job_is_scipys(rng):
 
 
 def test_ours_may_take_their_namesakes_places(monkeypatch):
+    monkeypatch.delattr(namesakes.scipy_signal, "lfilter")
+    monkeypatch.delattr(namesakes.scipy_ndimage, "correlate1d")
     monkeypatch.setattr(np, "convolve", autoconv.convolve)
     monkeypatch.setattr(scipy.signal, "lfilter", signal.lfilter)
     monkeypatch.setattr(scipy.ndimage, "correlate1d", ndimage.correlate1d)
@@ -273,3 +278,54 @@ def test_no_whole_array_is_copied(name, axis, rng, monkeypatch):
         x, y = (array.take(range(0, 2100, 97), 1 - axis) for array in (x, y))
     wanted = LARGE[name](scipy, x, axis)
     assert_allclose(y, wanted, atol=2e-5 * np.abs(wanted).max(), strict=True)
+
+
+@pytest.mark.parametrize("size", [1001, 5003, 70_001])
+@pytest.mark.parametrize("shape", [(150_000,), (3000, 40)], ids=str)
+def test_long_means(size, shape, rng):
+    x = rng.integers(0, 256, shape, np.uint8)
+    size = min(size, len(x) + 1)
+    wanted = scipy.ndimage.uniform_filter1d(x, size, 0, float)
+    assert_allclose(ndimage.uniform_filter1d(np.float32(x), size, 0), wanted, rtol=1e-6)
+    assert_array_equal(ndimage.uniform_filter1d(x, size, 0, float), wanted)
+
+
+def test_a_fill_value_does_not_overflow_a_mean():
+    x = np.full(40_000, 9.97e36, np.float32)
+    for size in 5, 100, 70_000:
+        assert_allclose(ndimage.uniform_filter1d(x, size), x, rtol=1e-6)
+
+
+def test_a_map_as_output(tmp_path, rng):
+    x, path = rng.standard_normal((300, 200), np.float32), tmp_path / "image.npy"
+    np.save(path, x)
+    source, target = np.load(path, "r"), np.load(path, "r+")  # two maps of the same bytes
+    ndimage.gaussian_filter(source, 3, output=target)
+    assert_allclose(target, scipy.ndimage.gaussian_filter(x, 3), atol=1e-6)
+
+
+FENCED = (
+    lambda m, x, h, y, mode: m.ndimage.correlate1d(x, h, 0, y, mode),
+    lambda m, x, h, y, mode: m.ndimage.uniform_filter(x, len(h), y, mode),
+    lambda m, x, h, y, mode: m.signal.upfirdn(np.float32(h), x, 5, 3, 0, "wrap"),
+    lambda m, x, h, y, mode: m.signal.upfirdn(h, x, 2, 7),
+)
+
+
+def sweep_against_fences():
+    rng, (source, weights, target) = np.random.default_rng(0), (Fence() for _ in range(3))
+    shapes = (2,), (7,), (33,), (20_001,), (5, 3), (67, 2), (3, 67), (131, 129), (19, 17, 3)
+    filters = (3, "reflect"), (8, "constant"), (37, "wrap")
+    for case in product(shapes, "fdBF", filters, (False, True), FENCED):
+        print(case, flush=True)
+        shape, kind, (taps, mode), at_end, call = case
+        x = source.place((100 * rng.random(shape)).astype(kind), at_end)
+        h = weights.place(rng.random(taps) / taps, at_end)
+        ours = call(autoconv, x, h, target.place(np.zeros_like(x), at_end), mode)
+        difference = np.abs(ours - call(scipy, x, h, None, mode).astype(complex)).max()
+        assert difference <= (1 if ours.dtype.kind == "u" else 1e-3)
+
+
+@pytest.mark.parametrize("isa", machine.runnable_isas())
+def test_no_byte_outside_the_arrays_is_touched(isa):
+    assert run(calling(sweep_against_fences), AUTOCONV_ISA=isa).stdout

@@ -1,6 +1,7 @@
 """Every FIR function against NumPy's or SciPy's own, on seeded random arguments."""
 
 import inspect
+import os
 
 import numpy as np
 import pytest
@@ -10,9 +11,9 @@ from numpy.testing import assert_array_equal
 
 import autoconv
 from autoconv import ndimage, signal
-from autoconv.filtering import boxes, namesakes, pieces, polyphase, routes
+from autoconv.filtering import boxes, images, namesakes, pairs, pieces, polyphase, routes
 
-TRIALS = 120
+TRIALS = int(os.environ.get("AUTOCONV_TRIALS", 120))  # of each function, on each route
 FLOATS = "ffddFD"
 NDIMAGE_MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-mirror", "grid-wrap"]
 BOUNDARIES = ["constant", "wrap", "edge", "smooth", "symmetric", "reflect", "line"]
@@ -21,7 +22,7 @@ CONVOLUTION_MODES = ["full", "same", "valid"]
 
 
 def forget_plans():
-    for module in autoconv.filtering.pairs, autoconv.filtering.images, routes:
+    for module in pairs, images, routes:
         for value in vars(module).values():
             if hasattr(value, "cache_clear"):
                 value.cache_clear()
@@ -30,13 +31,13 @@ def forget_plans():
 @pytest.fixture(autouse=True)
 def handed_over(monkeypatch):
     """Most jobs here must be ours, or SciPy would be compared with itself."""
-    names, look_up = [], namesakes.Namesakes.__getattr__
+    names = []
 
     def noting(self, name):
         names.append(name)
-        return look_up(self, name)
+        return getattr(scipy.signal if self is namesakes.scipy_signal else scipy.ndimage, name)
 
-    monkeypatch.setattr(namesakes.Namesakes, "__getattr__", noting)
+    monkeypatch.setattr(namesakes.Namesakes, "__getattribute__", noting)
     yield
     assert sum(name in signal.__all__ + ndimage.__all__ for name in names) <= TRIALS // 5
 
@@ -49,6 +50,11 @@ def route(request, monkeypatch):
     monkeypatch.setattr(boxes, "beat_the_dispatcher", lambda *_: by_boxes)
     if not by_boxes:
         monkeypatch.setattr(polyphase, "SETUP_CYCLES", 0)
+        monkeypatch.setattr(polyphase, "LONGEST_PHASE", 8)
+        monkeypatch.setattr(routes, "SHORT_WITH_COMPLEX_TAPS", 0)
+        monkeypatch.setattr(routes, "WORTH_CUTTING", 0)
+        monkeypatch.setattr(images, "WORTH_CHECKING", 0)
+        monkeypatch.setattr(pairs, "COMPLEX_SETUP", 0)
         monkeypatch.setattr(boxes, "MOST_REPEATED", 0)
         monkeypatch.setattr(pieces, "PIECE", 600)
         monkeypatch.setattr(pieces, "WORTH_CUTTING", 0)
@@ -321,7 +327,7 @@ def test_gaussian_filter1d(route, rng):
 
 def test_uniform_filter1d(route, rng):
     for _ in range(TRIALS):
-        (x, axis), taps = signals(rng, FLOATS + "bhBHIQ"), size(rng, 90)
+        (x, axis), taps = signals(rng, FLOATS + "bhBHIQ"), size(rng, 3000)
         options = boundary(rng) | {"axis": axis, "origin": origin(rng, taps)}
         compare_images(rng, "uniform_filter1d", x, taps, **options)
 

@@ -3,118 +3,36 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import dispatch, machine
-from ..kernels.filter_records import ROW_SIDE, SIDES, BoxJob, Extent, Side
-from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, round_up, top_of
+from ..kernels.filter_records import ROW_SIDE, SIDES, BoxJob, Extent, Side, Sweep
+from ..problem import FLOAT32, FLOAT64, ZEROS, Problem, top_of
 from ..runtime import linker
-from ..runtime.launcher import Launcher, Scratch, launcher, odd_lines, tasks_wanted
+from ..runtime.launcher import Launcher, Scratch, launcher, odd_lines
 from ..runtime.threads import pool
-from ..specification import Shape
-from ..strategies.base import evenly
+from .box_sizes import Boxes, Filter, best_block, digits_of, terms_of
 from .dispatched import SETUP_CYCLES
 from .fir import INDEX_MAPS, Fir, Form, Run, merged_axes, real_type
 
-MOST_TAPS = 1024  # one running sum keeps the accuracy rules up to here
-TAPS_OF_A_TRANSFORM = 32  # the dispatcher filters a long line in about the time of so many taps
-TAPS_OF_A_CONVERSION = 32  # and converting it in blocks adds so many
-KERNELS_A_LINE = 8  # transforms are of little use on fewer
+MOST_TERMS = 1024  # one running sum keeps the accuracy rules up to here
+MOST_TAPS = 1 << 16  # of a mean; a box holds a few windows
 MOST_REPEATED = 2  # the work of several filters in one box, over that of each in a box of its own
-FLOAT64_NUDGE = (
-    2.0**-40
-)  # well above the rounding of any strategy, and below a 32-bit integer's unit
+SHORTEST_ROW = 8  # numbers; a row of fewer costs more than gathering them one by one
+SLIDING_PAYS = 150  # vectors times taps, from which cells are better taken as rows
+FLOAT64_NUDGE = 2.0**-40  # above any strategy's rounding, and below a 32-bit integer's unit
 
-CYCLES_A_ROW = 30  # for each kernel that it goes through
-CYCLES_A_FAR_ROW = 100  # that does not follow the last one in memory
-CYCLES_A_SWEEP = {True: 1, False: 3}  # for each vector, by whether the box is in level 1
-CYCLES_A_TERM = {True: 1.0, False: 0.6}  # by whether it runs along rows, where loads straddle lines
+# The dispatcher takes about as long as boxes do for so many terms, however long the filter is.
+TERMS_WITH_A_COPY = 80  # where it has to convert the lines, or to turn a few
+TERMS_ACROSS_LINES = 400  # where many lie side by side, and boxes slide
+TERMS_ON_SHORT_LINES = 32
+SHORT_LINE = 1024  # samples; on each of these it also spends the time of
+PRODUCTS_A_LINE = 16_000
+KERNELS_A_LINE = 4  # transforms are of little use on fewer
 
 _ONE = np.ones(1)
 _ONE_PLACE = Extent(1, 1, 0, 0)
-
-
-class _Filter(NamedTuple):
-    """A `Fir` on a side of the box, without its length."""
-
-    side: int
-    taps: int
-    before: int
-    mode: int
-    divisor: float
-
-
-class _Shape(NamedTuple):
-    """What decides the size of a box."""
-
-    outputs: Shape
-    depth: int
-    filters: tuple[_Filter, ...]
-    itemsize: int
-
-    def sizes(self, block: Sequence[int]) -> list[int]:
-        """With the margins."""
-        sizes = list(block)
-        for one in self.filters:
-            sizes[one.side] += one.taps - 1
-        return sizes
-
-    def bytes(self, block: Sequence[int]) -> int:
-        return math.prod(self.sizes(block)) * self.depth * self.itemsize
-
-    def boxes(self, block: Sequence[int]) -> int:
-        return math.prod(map(ceil_div, self.outputs, block))
-
-    def cycles(self, block: Sequence[int], is_near: bool) -> float:
-        """For all boxes. `is_near` says that one stays in the first-level cache."""
-        sizes, lanes = self.sizes(block), machine.isa().lanes(self.itemsize)
-
-        def sweep(each_row: float, each_vector: float) -> float:
-            vectors = ceil_div(sizes[ROW_SIDE] * self.depth, lanes)
-            each_vector += CYCLES_A_SWEEP[is_near]
-            return math.prod(sizes[:ROW_SIDE]) * (each_row + vectors * each_vector)
-
-        moving = CYCLES_A_FAR_ROW if block[ROW_SIDE] < self.outputs[ROW_SIDE] else CYCLES_A_ROW
-        cycles = sweep(moving, 1)
-        for one in self.filters:
-            sizes[one.side] -= one.taps - 1
-            cycles += sweep(CYCLES_A_ROW, one.taps * CYCLES_A_TERM[one.side == ROW_SIDE])
-        return self.boxes(block) * (cycles + sweep(moving, 1))
-
-    def halved(self, block: Shape) -> Shape | None:
-        """Along the side where that costs least for the room that it frees."""
-        unit, choices = max(1, machine.isa().lanes(self.itemsize) // self.depth), []
-        for side, size in enumerate(block):
-            half = evenly(self.outputs[side], ceil_div(size, 2), unit if side == ROW_SIDE else 1)
-            if half < size:
-                choices.append((*block[:side], half, *block[side + 1 :]))
-        cycles, size = self.cycles(block, True), self.bytes(block)
-        return min(
-            choices,
-            key=lambda new: (
-                math.log(self.cycles(new, True) / cycles) / math.log(size / self.bytes(new))
-            ),
-            default=None,
-        )
-
-
-@lru_cache(dispatch.PLANS_KEPT)
-def _best_block(shape: _Shape, threads: int) -> tuple[Shape, float]:
-    """The outputs of one box, and the cycles for all."""
-    profile, block = machine.profile(), shape.outputs
-    wanted = tasks_wanted(shape.cycles(block, True), threads)
-    found: list[tuple[float, Shape]] = []
-    for room, is_near in (profile.level_2 // 2, False), (profile.depthwise_rows, True):
-        while shape.bytes(block) > room or shape.boxes(block) < wanted:
-            if (smaller := shape.halved(block)) is None:
-                break
-            block = smaller
-        found.append((shape.cycles(block, is_near and shape.bytes(block) <= room), block))
-    cycles, block = min(found)
-    return block, cycles
 
 
 def _nudge(real: np.dtype, taps: int) -> float:
@@ -135,65 +53,114 @@ def _range(dtype: np.dtype) -> tuple[float, float]:
     return info.min, math.floor(math.nextafter(info.max + 1, 0))
 
 
+Term = tuple[int, float]  # a sample's offset in the box, and its tap if the filter is a mean
+
+
+def _terms_by_sweep(one: Filter, pitch: int, copy: int, scale: float) -> list[list[Term]]:
+    """Copy `level` of the box, so many times `copy` further on, has sums of `radix**level`."""
+    radix, levels = one.terms[0], len(one.terms) - 1
+
+    def runs(level: int, first: int, count: int) -> list[Term]:
+        starts = range(first, first + count * radix**level, radix**level)
+        return [(level * copy + start * pitch, 1.0 if level else scale) for start in starts]
+
+    last: list[Term] = []
+    covered = 0
+    for level, count in enumerate(digits_of(one.taps, radix, levels)):
+        last += runs(level, covered, count)
+        covered += count * radix**level
+    return [*(runs(level, 0, radix) for level in range(levels)), last]
+
+
+def _sweeps(
+    filters: Sequence[Filter], pitches: Sequence[int], copy: int, narrows: bool, truncates: bool
+) -> tuple[list[Sweep], list[Term], list[float]]:
+    """With all their terms, and each side's divisor."""
+    sweeps, divisors = [], [1.0] * SIDES
+    all_terms: list[Term] = []
+    for one in filters:
+        # A power of two leaves sums of whole numbers exact, and keeps all sums in range.
+        scale = 0.5 ** (one.taps - 1).bit_length() if one.divisor > 1 else 1.0
+        divisors[one.side] = one.divisor * scale
+        for level, terms in enumerate(_terms_by_sweep(one, pitches[one.side], copy, scale)):
+            sweep = Sweep(
+                side=one.side,
+                terms=len(terms),
+                first_term=len(all_terms),
+                reach=len(terms) ** (level + 1) - 1,
+                slides=level == 0 and one.side != ROW_SIDE,
+                fills=level == 0 and one.mode == ZEROS,
+                to=(level + 1) * copy,
+            )
+            sweeps.append(sweep)
+            all_terms += terms
+        sweeps[-1] = sweep._replace(
+            reach=one.taps - 1,
+            to=0,
+            divides=one.divisor > 1,
+            narrows=narrows and one is not filters[-1],
+            truncates=truncates,
+        )
+    return sweeps, all_terms, divisors
+
+
 @lru_cache(dispatch.PLANS_KEPT)
 def _launcher(
-    shape: _Shape,
+    boxes: Boxes,
     dtypes: tuple[np.dtype, np.dtype, np.dtype],
     backward: bool,
     checks_taps: bool,
     cval: float,
     threads: int,
-) -> Launcher:
-    """`dtypes` are the real types of the input, the result and the taps."""
-    (x, y, taps), itemsize, filters = dtypes, shape.itemsize, shape.filters
-    isa, real = machine.isa(), FLOAT32 if itemsize == 4 else FLOAT64
-    block, cycles = _best_block(shape, threads)
-    sizes, scratch = shape.sizes(block), Scratch()
-    row = odd_lines(sizes[ROW_SIDE] * shape.depth, itemsize)
+) -> tuple[Launcher, np.ndarray | None]:
+    """With the taps, for means. `dtypes` are the real types of the input, result and taps."""
+    (x, y, taps), itemsize, filters = dtypes, boxes.itemsize, boxes.filters
+    real = FLOAT32 if itemsize == 4 else FLOAT64
+    block, cycles = best_block(boxes, threads)
+    sizes, scratch = boxes.sizes(block), Scratch()
+    row = odd_lines(sizes[ROW_SIDE] * boxes.depth, itemsize)
     plane = odd_lines(row * sizes[2], itemsize)
-    pitches = odd_lines(plane * sizes[1], itemsize), plane, row, shape.depth
+    pitches = odd_lines(plane * sizes[1], itemsize), plane, row, boxes.depth
+    whole = odd_lines(sizes[0] * pitches[0], itemsize)
     scratch.take_words(3 * SIDES)
-    sides = [
-        Side(*side) for side in zip(block, pitches, map(scratch.take_words, sizes), strict=True)
-    ]
+    places = map(scratch.take_words, sizes)
+    sides = [Side(*side) for side in zip(block, pitches, places, strict=True)]
+    for one in filters:
+        padded = {"margin": one.taps - 1, "before": one.before, "mode": one.mode}
+        sides[one.side] = sides[one.side]._replace(**padded)
 
-    tile, divisors = isa.tile_columns(1) * isa.lanes(itemsize), [1.0] * SIDES
-    for one, first_tap in zip(filters, accumulate((0, *(f.taps for f in filters))), strict=False):
-        fitting = machine.profile().panel // (one.taps * itemsize * tile)
-        sides[one.side] = sides[one.side]._replace(
-            taps=one.taps,
-            first_tap=first_tap,
-            before=one.before,
-            mode=one.mode,
-            strip=round_up(row, tile) if one.side == ROW_SIDE else max(1, fitting) * tile,
-            divides=int(one.divisor != 1),
-            narrows=int(y == FLOAT32 != real and one is not filters[-1]),
-        )
-        divisors[one.side] = one.divisor
-    nudge = _nudge(real, max(one.taps for one in filters))
-    offsets = np.concatenate([np.arange(one.taps) * pitches[one.side] for one in filters])
+    narrows, truncates = y == FLOAT32 != real, y.kind != "f"
+    sweeps, terms, divisors = _sweeps(filters, pitches, whole, narrows, truncates)
+    offsets, own_taps = map(np.array, zip(*terms, strict=True))
+    nudge = _nudge(real, max(sum(one.terms) for one in filters))
+    spread = len(offsets) * machine.isa().lanes(itemsize)
     job = BoxJob(
         sides=np.array(sides),
-        passes=len(filters),
-        order=np.array([one.side for one in filters]),
+        sweeps=np.array(sweeps),
+        sweep_count=len(sweeps),
         band=linker.address("register_tile.band", itemsize, 1),
         read=linker.address("boxes.mover", itemsize, x.name, False),
         write=linker.address("boxes.mover", itemsize, y.name, True),
         read_taps=linker.address("boxes.mover", itemsize, taps.name, False),
         backward=int(backward),
         checks_taps=int(checks_taps),
-        truncates=int(y.kind != "f"),
         numbers=np.array([cval, nudge, *_range(y), *divisors], real),
         offsets=offsets,
         taps_at=scratch.take(len(offsets)),
-        box_at=scratch.take(sizes[0] * pitches[0]),
+        spread_at=scratch.take(spread) if any(sweep.slides for sweep in sweeps) else 0,
+        box_at=scratch.take(whole * boxes.copies),
     )
     p = Problem(0, 0, 0, 0, 0, 0, 0, dtype=real)
-    return launcher("boxes.task", p, job, shape.boxes(block), cycles, threads, scratch.size)
+    launch = launcher("boxes.task", p, job, boxes.count(block), cycles, threads, scratch.size)
+    return launch, own_taps.astype(taps) if any(one.divisor > 1 for one in filters) else None
 
 
 def _can_read(dtype: np.dtype) -> bool:
     return dtype.isnative and dtype.char in "?bBhHiIlLqQfdFD"
+
+
+def _terms(fir: Fir) -> int:
+    return sum(terms_of(fir.taps, fir.divisor == fir.taps <= MOST_TAPS))
 
 
 def _applies(x: Form, y: Form, taps: Form, firs: Sequence[Fir], sums: np.dtype) -> bool:
@@ -204,18 +171,28 @@ def _applies(x: Form, y: Form, taps: Form, firs: Sequence[Fir], sums: np.dtype) 
         and taps.dtype.kind != "c"
         and is_complex == (y.dtype.kind == "c")
         and len(firs) <= SIDES
-        and all(fir.taps <= MOST_TAPS and fir.up == fir.down == 1 for fir in firs)
+        and all(fir.taps <= MOST_TAPS and _terms(fir) <= MOST_TERMS for fir in firs)
+        and all(fir.up == fir.down == 1 for fir in firs)
         and all(fir.boundary in INDEX_MAPS and not (is_complex and fir.cval) for fir in firs)
     )
 
 
 def beat_the_dispatcher(x: Form, y: Form, fir: Fir, sums: np.dtype) -> bool:
     """Whether plain sums in boxes are expected to be quicker than its choice."""
-    vectors = math.prod(y.shape) / machine.isa().lanes(sums.itemsize if sums.itemsize <= 16 else 16)
-    if vectors * fir.taps < SETUP_CYCLES or x.shape[fir.axis] < KERNELS_A_LINE * fir.taps:
+    if sums.char not in "fdFD":
+        return False
+    lanes, terms = machine.isa().lanes(sums.itemsize), _terms(fir)
+    inside, length = x.lines_inside(fir.axis), x.shape[fir.axis]
+    if math.prod(y.shape) * terms < 2 * SETUP_CYCLES * lanes:
         return True
     is_plain = x.dtype == y.dtype == real_type(sums) and fir.is_index_map and fir.divisor == 1
-    return not is_plain and fir.taps <= TAPS_OF_A_TRANSFORM + TAPS_OF_A_CONVERSION
+    if inside >= lanes:  # its own sums slide too, and copy nothing until it turns to transforms
+        is_copied = not is_plain or terms > TERMS_ACROSS_LINES // 2
+        return is_copied and (terms <= TERMS_ACROSS_LINES or length < KERNELS_A_LINE * terms)
+    if length <= SHORT_LINE and length * (terms - TERMS_ON_SHORT_LINES) <= PRODUCTS_A_LINE:
+        return True
+    copies = (inside > 1 or not is_plain) + (fir.divisor > 1)  # a mean's sums are widened too
+    return terms <= TERMS_WITH_A_COPY * copies
 
 
 def _thinned(form: Form, axis: int) -> Form:
@@ -249,11 +226,16 @@ def plan(
     if runs[-1][0] not in filtered and len(runs) > 1:
         # A short innermost axis is the numbers of a cell, which makes rows long.
         reach = filtered[runs[-2][0]].taps if runs[-2][0] in filtered else 1
-        fits = reach * last.length * parts * itemsize <= machine.profile().depthwise_rows
+        vectors = last.length * parts / machine.isa().lanes(itemsize)
+        fits = vectors < 1 or vectors * reach < SLIDING_PAYS
         is_dense = (last.x_step, last.y_step) == (x.dtype.itemsize, y.dtype.itemsize)
         if fits and is_dense:
             cell = cell._replace(length=parts * last.length)
             runs, extents = runs[:-1], extents[:-1]
+    if extents[-1].outputs * cell.length <= SHORTEST_ROW:  # then rows run along a longer axis
+        row = max(range(len(runs)), key=lambda i: (extents[i].outputs > 4 * SHORTEST_ROW, i))
+        runs.append(runs.pop(row))
+        extents.append(extents.pop(row))
     if parts == 1 == cell.length:
         cell = Extent(1, 1, extents[-1].x_step, extents[-1].y_step)
     if len(runs) > SIDES:
@@ -263,34 +245,29 @@ def plan(
 
     extents = [_ONE_PLACE] * (SIDES - len(runs)) + extents
     sides = {run[0]: side for side, run in enumerate(runs, SIDES - len(runs))}
-    shape = _Shape(
-        tuple([top_of(extent.outputs) for extent in extents]),
-        cell.length,
-        tuple(
-            [
-                _Filter(
-                    sides[fir.axis], fir.taps, fir.before, INDEX_MAPS[fir.boundary], fir.divisor
-                )
-                for fir in firs
-            ]
-        ),
-        itemsize,
-    )
+    filters = [
+        Filter(sides[fir.axis], fir.taps, fir.before, INDEX_MAPS[fir.boundary], fir.divisor)
+        for fir in firs
+    ]
+    outputs = tuple([top_of(extent.outputs) for extent in extents])
+    boxes = Boxes(outputs, cell.length, tuple(filters), itemsize)
     if len(firs) > 1:
-        apart = sum(_best_block(shape._replace(filters=(f,)), threads)[1] for f in shape.filters)
-        block, cycles = _best_block(shape, threads)
-        if cycles > MOST_REPEATED * apart or shape.bytes(block) > machine.profile().level_2:
+        apart = sum(best_block(boxes._replace(filters=(one,)), threads)[1] for one in filters)
+        block, cycles = best_block(boxes, threads)
+        if cycles > MOST_REPEATED * apart or boxes.bytes(block) > machine.profile().level_2:
             return None
     cval = next((fir.cval for fir in firs if fir.cval), 0)  # they have the same, or none
-    first, dtypes = firs[0], (x_real, y_real, taps.dtype)
-    launch = _launcher(shape, dtypes, first.backward, first.boundary == "open", cval, threads)
-    table = np.array([*extents, cell])
-    return lambda x, y, taps: launch(x, y, taps, table)
+    dtypes, is_open = (x_real, y_real, taps.dtype), firs[0].boundary == "open"
+    launch, own_taps = _launcher(boxes, dtypes, firs[0].backward, is_open, cval, threads)
+    table = np.array([word for extent in (*extents, cell) for word in extent])
+    if own_taps is None:
+        return lambda x, y, taps: launch(x, y, taps, table)
+    return lambda x, y, taps: launch(x, y, own_taps, table)
 
 
 @lru_cache(dispatch.PLANS_KEPT)
-def _copier(x: Form, y: Form, sums: np.dtype, divisor: float, threads: int) -> Run | None:
-    axis = y.outermost_first(range(len(y.shape)))[-1]
+def _copier(x: Form, y: Form, sums: np.dtype, divisor: int, threads: int) -> Run | None:
+    axis = y.outermost_first(range(len(y.shape)))[0]
     nothing = Fir(axis, 1, 0, y.shape[axis], divisor=divisor)
     return plan(x, y, Form.of(_ONE), (nothing,), sums, threads)
 
@@ -298,14 +275,14 @@ def _copier(x: Form, y: Form, sums: np.dtype, divisor: float, threads: int) -> R
 def converted(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A copy that lies as `x` does."""
     y = np.empty_like(x, dtype)
-    if copy := _copier(Form.of(x), Form.of(y), dtype, 1.0, pool.threads):
+    if copy := _copier(Form.of(x), Form.of(y), dtype, 1, pool.threads):
         copy(x, y, _ONE)
     else:
         y[...] = x
     return y
 
 
-def finish(sums: np.ndarray, y: np.ndarray, divisor: float) -> None:
+def finish(sums: np.ndarray, y: np.ndarray, divisor: int) -> None:
     """Store sums from elsewhere as a box's would be."""
     store = _copier(Form.of(sums), Form.of(y), sums.dtype, divisor, pool.threads)
     assert store

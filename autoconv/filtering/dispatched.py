@@ -87,35 +87,41 @@ def as_signals(
         yield x[index], y[index], taps[index]
 
 
+class _Options(NamedTuple):
+    """Of a layer, beside its weights."""
+
+    stride: int
+    transposed: bool
+    padding: tuple[int, int]
+    boundary: str
+    strategy: str | None
+
+
 @lru_cache(dispatch.PLANS_KEPT)
-def _layer(
-    shape: Shape,
-    dtype: np.dtype,
-    groups: int,
-    stride: int,
-    padding: tuple[int, int],
-    boundary: str,
-    strategy: str | None,
-) -> Layer:
-    layer = check_layer(shape, None, (dtype,), stride, 0, 1, groups, "zeros", None, strategy)
+def _layer(shape: Shape, dtype: np.dtype, groups: int, options: _Options) -> Layer:
+    stride, transposed, padding, boundary, strategy = options
+    extra = 0 if transposed else None
+    layer = check_layer(shape, None, (dtype,), stride, 0, 1, groups, "zeros", extra, strategy)
     mode, open_ends = INDEX_MAPS[boundary], boundary == "open"
     return variant(layer, padding=padding, mode=mode, open_ends=open_ends, insists=False)
 
 
-def _padding(fir: Fir, length: int) -> tuple[int, int]:
-    """What is on the right is rounded up to whole strides, so that lengths share their layer."""
-    after = (fir.outputs - 1) * fir.down + fir.taps - fir.before - length
-    return fir.before, after + -after % fir.down
+def _options(fir: Fir, length: int, strategy: str | None) -> _Options:
+    after = (fir.outputs - 1) * fir.down + fir.taps - fir.before - (length - 1) * fir.up - 1
+    if fir.up > 1:  # a transposed layer's padding is what it crops
+        cropped = fir.taps - 1 - fir.before, fir.taps - 1 - after
+        return _Options(fir.up, True, cropped, fir.boundary, strategy)
+    after += -after % fir.down  # whole strides, so that lengths share their layer
+    return _Options(fir.down, False, (fir.before, after), fir.boundary, strategy)
 
 
 def run(fir: Fir, strategy: str | None, x: np.ndarray, y: np.ndarray, taps: np.ndarray) -> None:
-    """Sums are made in the dtype of `y`. `fir` is an index map, with no `up` and no divisor."""
+    """Sums are made in the dtype of `y`. `fir` is an index map, with one rate at most."""
     if result_dtype(x.dtype, taps.dtype) != y.dtype:
         taps = taps.astype(y.dtype if taps.dtype.kind == "c" else real_type(y.dtype))
-    padding = _padding(fir, x.shape[fir.axis])
-    options = fir.down, padding, fir.boundary, strategy
+    options = _options(fir, x.shape[fir.axis], strategy)
     for signals, results, filters in as_signals(x, y, taps, fir.axis):
-        if fir.backward:
+        if fir.backward != options.transposed:
             filters = filters[..., ::-1]
         groups, bank = signals.shape[1], filters.shape[1]
         if len(filters) == groups:
@@ -129,8 +135,8 @@ def run(fir: Fir, strategy: str | None, x: np.ndarray, y: np.ndarray, taps: np.n
             _convolve(some, theirs, filters[: some.shape[1]], options)
 
 
-def _convolve(x: np.ndarray, y: np.ndarray, filters: np.ndarray, options: tuple) -> None:
+def _convolve(x: np.ndarray, y: np.ndarray, filters: np.ndarray, options: _Options) -> None:
     weight = filters.reshape(-1, 1, filters.shape[2])
-    layer = _layer(weight.shape, weight.dtype, x.shape[1], *options)
+    layer = _layer(weight.shape, weight.dtype, x.shape[1], options)
     call = call_for(layer, x.shape, x.dtype, x.flags.aligned, pool.threads, layouts(x, y))
     call.compute(x, weight, None, None, y)

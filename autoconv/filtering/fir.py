@@ -30,7 +30,8 @@ class Fir(NamedTuple):
         y[j] = sum over k of w[k] * spread[j * down + k - before] / divisor
 
     `spread` is the signal, continued past its ends as `boundary` says, with `up - 1` gaps after
-    each sample. `w` is the taps, reversed if `backward`.
+    each sample. `w` is the taps, reversed if `backward`. Only a mean has a divisor, and its taps
+    are all ones.
     """
 
     axis: int  # never negative
@@ -42,7 +43,7 @@ class Fir(NamedTuple):
     cval: complex = 0
     up: int = 1
     down: int = 1
-    divisor: float = 1.0
+    divisor: int = 1
 
     @property
     def is_index_map(self) -> bool:

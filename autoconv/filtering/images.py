@@ -24,14 +24,16 @@ BOUNDARY_OF_MODE = {
     "constant": "constant",
     "grid-constant": "constant",
 }
+DTYPES = type, np.dtype, str
 NUMBERS = (*REALS, complex, np.complexfloating)
 WORTH_FLOAT32 = 1 << 14  # samples; on fewer it saves little, and float64 gives SciPy's digits
+WORTH_CHECKING = 1 << 12  # samples; fewer are copied to `output` sooner than it is checked
 # Within these, float32 holds a tap with all its digits, and its products with images too.
 LEAST_TAP, LARGEST_TAP = 1e-25, 1e3
 
 # An axis, the number of taps, the origin, the mode, whether the taps are reversed, and a divisor.
 # It is a plain tuple, since making a named one would show on short signals.
-Pass = tuple[Any, int, Any, str, bool, float]
+Pass = tuple[Any, int, Any, str, bool, int]
 
 
 def is_smoothing(taps: np.ndarray) -> bool:
@@ -93,9 +95,9 @@ def _compute(
     threads: int,
 ) -> routes.Compute | None:
     if result is None:
-        result = dtype.newbyteorder("=")
-        if taps_dtype.kind == "c" and dtype.kind in "biuf":
-            result = np.promote_types(result, np.complex64)
+        is_promoted = taps_dtype.kind == "c" and dtype.kind in "biuf"
+        result = np.promote_types(dtype, np.complex64) if is_promoted else dtype
+    result = result.newbyteorder("=")
     x, y = Form(shape, strides, dtype), Form.in_c_order(shape, result)
     taps = Form((sum(one[1] for one in passes),), taps_strides, taps_dtype)
     run = _run(x, y, taps, passes, cval, smooths, threads)
@@ -120,6 +122,12 @@ def _new(
     return compute(x, taps) if compute else None
 
 
+def _takes_results_at_once(y: np.ndarray, x: np.ndarray, taps: np.ndarray) -> bool:
+    if not y.flags.forc and overlaps_itself(y.shape, y.strides, y.itemsize):
+        return False
+    return y.dtype.isnative and y.flags.aligned and not may_change(y, x, taps)
+
+
 def filter_image(
     x: np.ndarray, output: Any, taps: np.ndarray, passes: tuple[Pass, ...], cval: Any, smooths: bool
 ) -> np.ndarray | None:
@@ -131,23 +139,20 @@ def filter_image(
         return None
     if output is None:
         return _new(x, None, taps, passes, cval, smooths)
-    if isinstance(output, type | np.dtype | str):
+    if isinstance(output, DTYPES):
         dtype = np.dtype(output)
-        y = _new(x, dtype.newbyteorder("="), taps, passes, cval, smooths)
+        y = _new(x, dtype, taps, passes, cval, smooths)
         return None if y is None else y.astype(dtype, copy=False)
     if not isinstance(output, np.ndarray) or output.shape != x.shape or not output.flags.writeable:
         return None
 
     target = np.asarray(output)
-    is_plain = target.dtype.isnative and target.flags.aligned
-    if not target.flags.forc and overlaps_itself(target.shape, target.strides, target.itemsize):
-        is_plain = False
-    if is_plain and not may_change(target, x, taps):
+    if x.size >= WORTH_CHECKING and _takes_results_at_once(target, x, taps):
         forms = map(Form.of, (x, target, taps))
         if (run := _run_into(*forms, passes, cval, smooths, pool.threads)) is None:
             return None
         run(x, target, taps)
-    elif (y := _new(x, target.dtype.newbyteorder("="), taps, passes, cval, smooths)) is not None:
+    elif (y := _new(x, target.dtype, taps, passes, cval, smooths)) is not None:
         target[...] = y
     else:
         return None

@@ -27,11 +27,11 @@ class Namesakes:
         if name.startswith("_"):  # tools probe modules for such names
             raise AttributeError(name)
         found = getattr(importlib.import_module(self._package), name)
-        if not _is_ours(found):
-            return found
-        # A program has put ours in its place. The module that defines it still has the original.
-        modules = (sys.modules[f"{self._package}.{definer}"] for definer in self._definers)
-        return next(vars(module)[name] for module in modules if name in vars(module))
+        if _is_ours(found):  # a program has put ours in its place, but not where it is defined
+            modules = (sys.modules[f"{self._package}.{definer}"] for definer in self._definers)
+            found = next(vars(module)[name] for module in modules if name in vars(module))
+        setattr(self, name, found)
+        return found
 
 
 scipy_signal = Namesakes("scipy.signal", "_upfirdn", "_savitzky_golay", "_signaltools")

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import convolve as numpy_convolve
+from numpy import correlate as numpy_correlate
 
 from .. import dispatch
 from ..runtime.memory import allocator
@@ -19,7 +20,7 @@ from .routes import Compute
 MODES = ("full", "same", "valid")
 LONGER = "longer"  # NumPy's "same", which has the length of the longer array
 # Complex taps take a while to set up, in which NumPy's plain sum makes this many products.
-COMPLEX_SETUP = 60_000
+COMPLEX_SETUP = 45_000
 PRODUCTS_AN_OUTPUT = 50  # what NumPy spends on each output, beside its products
 
 
@@ -78,12 +79,16 @@ def _lying_as(signal: Form, shape: Shape, dtype: np.dtype) -> tuple[Form, Shape,
     return Form(shape, tuple(stored.strides[i] for i in back), dtype), stored.shape, back
 
 
-def _by_numpy(length: int, taps: int, window: _Window) -> Compute:
-    for mode, ours in ("valid", "valid"), ("same", LONGER), ("full", "full"):
-        if window == window_of(job_of(ours, False), length, taps):
-            return keeps_subnormals(partial(numpy_convolve, mode=mode))
-    kept = slice(window.start, window.start + window.outputs)
-    return keeps_subnormals(lambda x, w: numpy_convolve(x, w)[kept].copy())
+def _by_numpy(first: Form, second: Form, job: Job) -> Compute | None:
+    """For complex taps on a line so short that nothing else starts as soon as NumPy ends."""
+    if len(first.shape) > 1 or job.dtype or job.max_lag is not None:
+        return None
+    w, x = sorted((second, first), key=lambda form: form.shape)
+    products = window_of(job, *x.shape, *w.shape).outputs * (w.shape[0] + PRODUCTS_AN_OUTPUT)
+    if w.dtype.kind != "c" or products > COMPLEX_SETUP or (job.mode == "same" and x is not first):
+        return None
+    function: Any = numpy_correlate if job.correlates else numpy_convolve
+    return keeps_subnormals(partial(function, mode="same" if job.mode == LONGER else job.mode))
 
 
 @lru_cache(dispatch.PLANS_KEPT)
@@ -94,9 +99,6 @@ def _filtering(
     axis, rank, dtype = job.axis, len(x.shape), job.dtype or result_dtype(x.dtype, w.dtype)
     taps = w.shape[axis]
     fir = Fir(axis, taps, taps - 1 - window.start, window.outputs, backward, "open")
-    is_short = (x.shape[axis] + taps) * (taps + PRODUCTS_AN_OUTPUT) <= COMPLEX_SETUP
-    if w.dtype.kind == "c" and rank == 1 and is_short and dtype == np.result_type(x.dtype, w.dtype):
-        return _by_numpy(x.shape[axis], taps, window)  # complex taps are always backward
     shape = fir.result_shape(tuple(map(max, x.shape, w.shape)))
     if not window.outputs:
         return lambda *arrays: np.empty(shape, dtype)
@@ -151,7 +153,7 @@ def _plan_numbers(first: Form, second: Form, job: Job, threads: int) -> Compute:
 
 def plan(first: Form, second: Form, job: Job, threads: int) -> Compute:
     """For arrays of numbers that are not empty."""
-    compute = _plan_numbers(first, second, job, threads)
+    compute = _by_numpy(first, second, job) or _plan_numbers(first, second, job, threads)
     if (job.dtype or dtype_of(first.dtype, second.dtype)).kind == "b":
         return lambda a, b: compute(a, b).astype(bool)
     return compute

@@ -1,8 +1,7 @@
-"""Plans for `kernels/polyphase.py`, which resamples with real taps and zeros beyond the ends."""
+"""Plans for `kernels/polyphase.py`, which resamples with real taps."""
 
 import math
-from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,14 +12,13 @@ from ..runtime.launcher import Launcher, Scratch, launcher, tasks_wanted
 from ..strategies.base import evenly, sum_block
 from ..strategies.register_tile import bands
 from .dispatched import SETUP_CYCLES, as_signals
-from .fir import Fir, Form, Run, real_type
+from .fir import INDEX_MAPS, Fir, Form, Run, real_type
 
 KERNELS_A_STRETCH = 4  # so that little of a panel is the overlap of neighbouring stretches
 SHORTEST_STRETCH = 48  # samples and outputs, so that both are turned in whole vectors
 CYCLES_A_ROW = 40  # of the register tile, beside its products
 CYCLES_TO_TURN = 6  # a vector
-
-Signals = tuple[np.ndarray, np.ndarray, int]  # x and y, and the lines interleaved in their rows
+LONGEST_PHASE = 96  # taps; with no outputs to drop, the dispatcher's transforms win from here
 
 
 def _cycles(fir: Fir, results: int, lanes: int, width: int) -> float:
@@ -29,11 +27,13 @@ def _cycles(fir: Fir, results: int, lanes: int, width: int) -> float:
 
 
 def beats_the_dispatcher(x: Form, y: Form, taps: Form, fir: Fir) -> bool:
-    """For a filter that only drops outputs, which the dispatcher takes as a stride."""
-    if x.dtype != y.dtype or taps.dtype.kind == "c" or fir.boundary != "constant":
-        return False
-    lanes = machine.isa().lanes(y.dtype.itemsize)
-    return _cycles(fir, math.prod(y.shape), lanes, lanes) < SETUP_CYCLES
+    """Which takes `down` as a stride, or else `up` as that of a transposed layer with zeros."""
+    lanes = machine.isa().lanes(real_type(y.dtype).itemsize)
+    is_short = _cycles(fir, math.prod(y.shape), lanes, lanes) < SETUP_CYCLES
+    if fir.up == 1:
+        return is_short and taps.dtype.kind != "c"
+    is_transposed = fir.down == 1 and fir.boundary == "constant"
+    return is_short or not is_transposed or fir.taps <= LONGEST_PHASE * fir.up
 
 
 @lru_cache(dispatch.PLANS_KEPT)
@@ -86,48 +86,62 @@ def _launcher(
         panel_at=scratch.take((phase_taps + 1 + (part - 1) * fir.down // fir.up) * depth * width),
         results_at=scratch.take(part * depth * width),
     )
-    p = Problem(batch, lines, 1, 1, 0, 0, fir.taps, dtype=dtype)
+    p = Problem(batch, lines, 1, 1, 0, 0, fir.taps, mode=INDEX_MAPS[fir.boundary], dtype=dtype)
     tasks = blocks * ceil_div(stretch, part)
     return launcher("polyphase.task", p, job, tasks, cycles, threads, scratch.size)
 
 
-def _lie_together(axis: int, *arrays: np.ndarray) -> bool:
-    return all(array.strides[axis] == array.itemsize for array in arrays)
+def _numbers_a_sample(x: Form, y: Form, axis: int) -> int:
+    """How many real numbers lie side by side at each position; 0 if the arrays have gaps there."""
+    outer, rest = range(axis), range(axis, len(x.shape))
+    for form in x, y:
+        dense = Form.in_c_order(form.shape, form.dtype)
+        has_gaps = any(form.strides[a] != dense.strides[a] for a in rest if form.shape[a] > 1)
+        if has_gaps or not form.merges(*outer):
+            return 0
+    return x.count(rest[1:]) * (x.dtype.itemsize // real_type(x.dtype).itemsize)
 
 
-def _as_reals(x: np.ndarray, y: np.ndarray) -> Iterator[Signals]:
-    """Views in which a few lines that lie inside time, or complex parts, share one row."""
-    real, lines = real_type(x.dtype), x.shape[1]
-    parts = x.itemsize // real.itemsize
-    if lines > 1 and _lie_together(1, x, y):
-        x, y = (array.swapaxes(1, 2).view(real) for array in (x, y))
-        is_dense = x.strides[1] == y.strides[1] == x.shape[2] * real.itemsize
-        if is_dense and x.shape[2] < machine.isa().lanes(real.itemsize):
-            yield x.reshape(len(x), 1, -1), y.reshape(len(y), 1, -1), lines * parts
-        else:
-            yield x.swapaxes(1, 2), y.swapaxes(1, 2), 1
-    elif parts == 1 or _lie_together(2, x, y):
-        yield x.view(real), y.view(real), parts
-    else:
-        yield from ((x.real, y.real, 1), (x.imag, y.imag, 1))
+def _depth(x: Form, y: Form, axis: int) -> int:
+    """Those numbers share a row of the kernel's, if they are too few to fill a vector."""
+    numbers = _numbers_a_sample(x, y, axis)
+    return numbers if 0 < numbers < machine.isa().lanes(real_type(x.dtype).itemsize) else 1
+
+
+def can_pad(x: Form, y: Form, fir: Fir) -> bool:
+    """With other than zeros: the index map knows nothing of lines that share a row."""
+    return _depth(x, y, fir.axis) == 1
+
+
+def _on_any_layout(fir: Fir, threads: int, x: np.ndarray, y: np.ndarray, taps: np.ndarray) -> None:
+    taps = np.ascontiguousarray(taps, x.real.dtype)
+    parts = [(x.real, y.real), (x.imag, y.imag)] if x.dtype.kind == "c" else [(x, y)]
+    for part in parts:
+        for source, to, _ in as_signals(*part, taps, fir.axis):
+            if source.shape[1] == 1:  # then items can share a vector
+                source, to = source.swapaxes(0, 1), to.swapaxes(0, 1)
+            turned = abs(source.strides[1]) < abs(source.strides[2])
+            _launcher(fir, *source.shape[:2], 1, turned, taps.dtype, threads)(source, to, taps)
 
 
 def plan(x: Form, y: Form, fir: Fir, threads: int) -> Run:
     """Both arrays are aligned, and have one dtype. The taps are backward."""
-    real, ranged = real_type(y.dtype), fir._replace(outputs=top_of(fir.outputs))
-    if len(x.shape) == 1 and real == y.dtype:  # planned ahead, which shows on short signals
-        launch = _launcher(ranged, 1, 1, 1, False, real, threads)
-        return lambda x, y, taps: launch(
-            x[None, None], y[None, None], np.ascontiguousarray(taps, real)
+    real, fir = real_type(y.dtype), fir._replace(outputs=top_of(fir.outputs))
+    numbers, outer = _numbers_a_sample(x, y, fir.axis), x.count(range(fir.axis))
+    if not numbers:
+        return partial(_on_any_layout, fir, threads)
+    if numbers == _depth(x, y, fir.axis):
+        launch = _launcher(fir, 1, outer, numbers, False, real, threads)
+        shape, order = (1, outer, -1), (0, 1, 2)
+    else:
+        launch = _launcher(fir, outer, numbers, 1, True, real, threads)
+        shape, order = (outer, -1, numbers), (0, 2, 1)
+
+    def signals(array: np.ndarray) -> np.ndarray:
+        return (
+            (array if array.dtype == real else array[..., None].view(real))
+            .reshape(shape)
+            .transpose(order)
         )
 
-    def run(x: np.ndarray, y: np.ndarray, taps: np.ndarray) -> None:
-        taps = np.ascontiguousarray(taps, real)
-        for signals, results, _ in as_signals(x, y, taps, fir.axis):
-            for source, to, depth in _as_reals(signals, results):
-                if source.shape[1] == 1:  # then items can share a vector
-                    source, to = source.swapaxes(0, 1), to.swapaxes(0, 1)
-                turned = abs(source.strides[1]) < abs(source.strides[2])
-                _launcher(ranged, *source.shape[:2], depth, turned, real, threads)(source, to, taps)
-
-    return run
+    return lambda x, y, taps: launch(signals(x), signals(y), np.ascontiguousarray(taps, real))

@@ -1,14 +1,16 @@
-"""Choose how to run a `Fir`.
+"""Choose how to run a `Fir`. The first row that fits a job decides:
 
-the job                                          goes to
-a few taps on short lines, or with a conversion  `boxes`: one launch, with no Python after it
-several axes                                     `boxes`, in one pass over memory
-a boundary that is no index map                  its middle, and copies of its two ends
-another conversion                               converted pieces
-`up` above 1                                     `polyphase`
-all else                                         the dispatcher
+| The job                                        | Goes to                                   |
+| several axes                                   | `boxes`, in one pass over memory          |
+| a few taps on short lines or with a conversion | `boxes`: one launch, and no Python after  |
+| complex taps on a short signal                 | two real filters                          |
+| a boundary that is no index map                | its middle, and copies of its two ends    |
+| a result of another dtype than the sums        | converted pieces                          |
+| `up` above 1, or `down` on a short signal      | `polyphase`                               |
+| all else                                       | the dispatcher                            |
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
@@ -22,7 +24,9 @@ from ..runtime.subnormals import keeps_subnormals
 from ..runtime.threads import pool
 from . import boxes, dispatched, polyphase
 from .fir import Fir, Form, Run, real_type
-from .pieces import Piece, pieces, window
+from .pieces import WORTH_CUTTING, Piece, pieces, window
+
+SHORT_WITH_COMPLEX_TAPS = 100_000  # products; the dispatcher would take longer to set them up
 
 Compute = Callable[[np.ndarray, np.ndarray], np.ndarray]  # takes x and the taps
 
@@ -48,40 +52,48 @@ def _by_ends(
 def _converting(
     parts: list[Piece], fir: Fir, sums: np.dtype, x: np.ndarray, y: np.ndarray, taps: np.ndarray
 ) -> None:
-    dtype, divisor = _copy_dtype(x.dtype, sums), fir.divisor
-    if divisor != 1:  # a mean: whole taps keep the sums of whole numbers exact under a transform
-        taps, divisor = taps / taps[0], divisor / taps[0]
+    dtype = _copy_dtype(x.dtype, sums)
     for piece in parts:
         samples, results = window(x[piece.lines], piece.samples, fir, dtype), y[piece.outputs]
         if samples.dtype != dtype or not samples.flags.aligned:
             samples = boxes.converted(samples, dtype)
-        inner = piece.fir._replace(divisor=1.0)
-        if y.dtype == sums and divisor == 1:
+        inner = piece.fir._replace(divisor=1)
+        if y.dtype == sums and fir.divisor == 1:
             apply(samples, results, taps, inner, sums)
         else:
-            boxes.finish(filtered(samples, taps, inner, sums), results, divisor)
+            boxes.finish(filtered(samples, taps, inner, sums), results, fir.divisor)
 
 
-def _by_parts_of_taps(
+def _by_parts(fir: Fir, sums: np.dtype, x: np.ndarray, y: np.ndarray, taps: np.ndarray) -> None:
+    """Complex taps as two real filters."""
+    dtype = _copy_dtype(x.dtype, sums)
+    real, imaginary = filtered(x, taps.real, fir, dtype), filtered(x, taps.imag, fir, dtype)
+    if dtype.kind == "c":
+        np.subtract(real.real, imaginary.imag, out=y.real)
+        np.add(real.imag, imaginary.real, out=y.imag)
+    else:
+        y.real, y.imag = real, imaginary
+
+
+def _pieces_by_parts(
     parts: list[Piece], fir: Fir, x: np.ndarray, y: np.ndarray, taps: np.ndarray
 ) -> None:
-    """Complex taps as two real filters."""
-    dtype = _copy_dtype(x.dtype, y.dtype)
     for piece in parts:
-        samples, results = window(x[piece.lines], piece.samples, fir, dtype), y[piece.outputs]
-        real, imaginary = (filtered(samples, w, piece.fir, dtype) for w in (taps.real, taps.imag))
-        if dtype.kind == "c":
-            np.subtract(real.real, imaginary.imag, out=results.real)
-            np.add(real.imag, imaginary.real, out=results.imag)
-        else:
-            results.real, results.imag = real, imaginary
+        samples = window(x[piece.lines], piece.samples, fir, x.dtype)
+        _by_parts(piece.fir, y.dtype, samples, y[piece.outputs], taps)
 
 
 def _resampling(x: Form, y: Form, taps: Form, fir: Fir, threads: int) -> Run:
     if taps.dtype.kind == "c":
-        return _quietly(_by_parts_of_taps, pieces(x, fir, True), fir)
+        return _quietly(_pieces_by_parts, pieces(x, fir, True), fir)
+    if x.dtype != y.dtype and math.prod(x.shape) < WORTH_CUTTING:
+        dtype = y.dtype
+        short = _resampling(Form.in_c_order(x.shape, dtype), y, taps, fir, threads)
+        return keeps_subnormals(lambda x, y, taps: short(x.astype(dtype, "C"), y, taps))
     if x.dtype != y.dtype:
         return _quietly(_converting, pieces(x, fir, True), fir, y.dtype)
+    if fir.boundary != "constant" and not polyphase.can_pad(x, y, fir):
+        return _quietly(_by_ends, pieces(x, fir, False), fir, y.dtype)
     run = polyphase.plan(x, y, fir, threads)
 
     def run_if_aligned(samples: np.ndarray, results: np.ndarray, w: np.ndarray) -> None:
@@ -118,14 +130,17 @@ def plan(
         boxed = boxes.plan(x, y, taps, (fir,), sums, threads)
         if boxed:
             return _unless_spoilt(boxed, fir, strategy) if fir.boundary == "open" else boxed
-    if not fir.is_index_map or (fir.up > 1 and fir.boundary != "constant"):
+    is_short = math.prod(y.shape) * fir.taps < SHORT_WITH_COMPLEX_TAPS * fir.up
+    if taps.dtype.kind == "c" and is_short and sums.char in "FD":
+        return _quietly(_by_parts, fir, sums)
+    if not fir.is_index_map:
         return _quietly(_by_ends, pieces(x, fir, False), fir, sums)
     if y.dtype != sums or fir.divisor != 1:
         # In float32 a transform's error could cost an image a level, and a mean's sum overflow.
         stays_narrow = y.dtype.kind in "fc" and fir.divisor == 1
         wide = sums if stays_narrow else np.promote_types(sums, FLOAT64)
         return _quietly(_converting, pieces(x, fir, True), fir, wide)
-    if fir.up > 1 or (fir.down > 1 and polyphase.beats_the_dispatcher(x, y, taps, fir)):
+    if fir.up * fir.down > 1 and polyphase.beats_the_dispatcher(x, y, taps, fir):
         return _resampling(x, y, taps, fir, threads)
     return keeps_subnormals(partial(dispatched.run, fir, strategy))
 
@@ -170,11 +185,10 @@ def _in_turn(
     y: np.ndarray,
     taps: np.ndarray,
 ) -> None:
-    """Stages take turns to write to a spare array and to `y`, so that the last writes to `y`."""
-    targets = y, allocate()
-    for left, (run, its_taps) in zip(reversed(range(len(stages))), stages, strict=True):
-        run(x, targets[left % 2], taps[its_taps])
-        x = targets[left % 2]
+    for stage in stages:
+        (run, its_taps), target = stage, y if stage is stages[-1] else allocate()
+        run(x, target, taps[its_taps])
+        x = target
 
 
 def separable(
@@ -182,26 +196,24 @@ def separable(
 ) -> Run:
     """Filters that keep the shape, each on the last one's result. Their taps lie end to end.
 
-    Where one pass over memory would repeat too much work, the first filters go by themselves.
+    As many share a pass over memory as can without repeating too much work in boxes' margins.
     """
+    if len(firs) == 1:
+        return plan(x, y, taps, firs[0], sums, threads)
     ends, spare = [0, *accumulate(fir.taps for fir in firs)], Form.in_c_order(y.shape, y.dtype)
-
-    def run_of(first: int, stop: int, source: Form, target: Form) -> Run | None:
+    stages, first, stop = [], 0, len(firs)
+    while first < len(firs):
+        forms = spare if first else x, y if stop == len(firs) else spare
         its_taps = taps._replace(shape=(ends[stop] - ends[first],))
-        if stop - first > 1:
-            return boxes.plan(source, target, its_taps, firs[first:stop], sums, threads)
-        fir = firs[first]
-        return plan(source, target, its_taps, fir, sums, threads)
-
-    for alone in range(len(firs)):  # the last time round, the rest is a single filter
-        sources = [x, *(spare if (alone - i) % 2 else y for i in range(alone))]
-        if rest := run_of(alone, len(firs), sources[-1], y):
-            break
-    assert rest
-    if not alone:
-        return rest
-    stages = [
-        (run_of(i, i + 1, *sources[i : i + 2]), slice(*ends[i : i + 2])) for i in range(alone)
-    ]
-    stages.append((rest, slice(ends[alone], None)))
-    return partial(_in_turn, stages, allocator(y.shape, y.dtype))  # type: ignore[arg-type]
+        if stop - first == 1:
+            run: Run | None = plan(*forms, its_taps, firs[first], sums, threads)
+        else:
+            run = boxes.plan(*forms, its_taps, firs[first:stop], sums, threads)
+        if run:
+            stages.append((run, slice(ends[first], ends[stop])))
+            first, stop = stop, len(firs)
+        else:
+            stop -= 1
+    if len(stages) == 1:
+        return stages[0][0]
+    return partial(_in_turn, stages, allocator(y.shape, y.dtype))

@@ -4,7 +4,7 @@ A task reads a box with its margins into scratch memory, padding and converting 
 filter then runs over the box in place, since an output is stored where its first sample was, and
 leaves it smaller by that axis's margins. What remains is converted again as it is written.
 
-    read                   pass down the rows       pass along them
+    read                   sweep down the rows      sweep along them
     ┌─┬───────┬─┐          ┌─┬───────┬─┐            ┌───────┐
     ├─┼───────┼─┤          │ │       │ │            │       │   written
     │ │       │ │    ->    └─┴───────┴─┘     ->     └───────┘
@@ -22,7 +22,8 @@ import numpy as np
 from llvmlite import ir
 
 from ..problem import ZEROS, Problem
-from .copy import copy, covering
+from .copy import copy, copy_matrix, covering
+from .depthwise import filter_rows
 from .filter_records import (
     DIVISORS,
     FILL,
@@ -35,6 +36,7 @@ from .filter_records import (
     BoxOperands,
     Extent,
     Side,
+    Sweep,
 )
 from .language import (
     Record,
@@ -46,15 +48,17 @@ from .language import (
     inline,
     invoke,
     kernel,
+    lanes,
     lesser,
     recast,
+    require,
 )
 from .lines import padded_position
 from .records import Bytes, Ints, Reals, Word
 from .register_tile import no_bias
 from .sizes import infinity, peak_of
 from .values import Axis, Product, Spaced, Span
-from .vectors import I32, Int, Pointer, Vec, either, repeat, target, when
+from .vectors import I32, Int, Pointer, Variable, Vec, either, repeat, target, when
 
 # Scratch memory opens with the box's first outputs, their numbers, and its present size.
 FIRSTS, COUNTS, SIZES = range(0, 3 * SIDES, SIDES)
@@ -157,14 +161,23 @@ def mover(dtype_name: str, writes: bool) -> Callable[..., Any]:
     return move_cells
 
 
+def _entry(table: Pointer, index: Int, layout: Any) -> Any:
+    return Record(recast(table + index * len(layout._fields)).value, layout)
+
+
 @inline
 def side_of(job: Record, index: Int) -> Side:
-    return Record(recast(job.sides + index * len(Side._fields)).value, Side)  # type: ignore[return-value]
+    return _entry(job.sides, index, Side)
+
+
+@inline
+def sweep_of(job: Record, index: Int) -> Sweep:
+    return _entry(job.sweeps, index, Sweep)
 
 
 @inline
 def extent_of(a: Record, index: Int) -> Extent:
-    return recast(as_ints(a.extents.data) + index * len(Extent._fields))  # type: ignore[return-value]
+    return _entry(as_ints(a.extents.data), index, Extent)
 
 
 def _whole(value: Vec, job: Record) -> Vec:
@@ -188,13 +201,13 @@ def _single(value: Vec) -> Vec:
 
 
 @inline
-def settle(line: Pointer, count: Int, job: Record, side: Record, index: Int) -> None:
-    """Divide a pass's sums, and make them what an array of the result's dtype would hold."""
-    divisor = (job.numbers + (index + DIVISORS)).broadcast()
+def settle(line: Pointer, count: Int, job: Record, sweep: Record) -> None:
+    """Divide a sweep's sums, and make them what an array of the result's dtype would hold."""
+    divisor = (job.numbers + (sweep.side + DIVISORS)).broadcast()
     for wanted, change in (
-        (side.divides, lambda sums: Vec(target.builder.fdiv(sums.value, divisor.value))),
-        (side.narrows, _single),
-        (job.truncates, lambda sums: _whole(sums, job)),
+        (sweep.divides, lambda sums: Vec(target.builder.fdiv(sums.value, divisor.value))),
+        (sweep.narrows, _single),
+        (sweep.truncates, lambda sums: _whole(sums, job)),
     ):
         with when(wanted > 0):
             for i in repeat(0, count, target.lanes):
@@ -273,39 +286,58 @@ def fill_margin(job: BoxJob, scratch: Reals, index: int, margin: Span, depth: in
     """Set a slab of the box, across one side, to the fill value."""
     sizes = as_ints(scratch) + SIZES
     size, sizes[index] = sizes[index], margin.count
-    planes, rows = (
-        Axis(sizes[1], side_of(job, 1).pitch, 0),
-        Axis(sizes[2], side_of(job, 2).pitch, 0),
-    )
+    planes = Axis(sizes[1], side_of(job, 1).pitch, 0)
+    rows = Axis(sizes[2], side_of(job, 2).pitch, 0)
     for i in range(sizes[0] if margin.count else 0):
         slab = row_at(job, scratch, i, 0, 0) + margin.first * side_of(job, index).pitch
         copy(slab, job.numbers + FILL, planes, rows, Axis(sizes[ROW_SIDE] * depth, 1, 0))
     sizes[index] = size
 
 
+@inline
+def zero_rows() -> Spaced:
+    return Spaced(Pointer(Pointer(Variable(Vec.constant(0)).slot).cast(target.real)), 0)
+
+
 @kernel
-def filter_box(job: BoxJob, a: BoxOperands, scratch: Reals, index: int) -> None:
-    """One pass. Rows follow one another along the filtered side, and so reread a warm strip."""
-    side, sizes, depth = side_of(job, index), as_ints(scratch) + SIZES, extent_of(a, SIDES).length
-    if side.mode == ZEROS:  # only now, since earlier passes must not filter the fill value
+def slide(taps: Reals, rows: Spaced, to: int, size: Product) -> None:
+    """Sums down the rows, a vector of columns at a time, whose samples stay in level 1."""
+    nothing = zero_rows()
+    for column in range(0, size.columns, lanes()):
+        x, y = Spaced(rows.data + column, rows.step), Spaced(rows.data + column + to, rows.step)
+        filter_rows(Spaced(taps, lanes()), x, y, nothing, Product(size.rows, size.terms, lanes()))
+
+
+@kernel
+def sweep_box(job: BoxJob, a: BoxOperands, scratch: Reals, sweep: Sweep) -> None:
+    index, sizes, depth = sweep.side, as_ints(scratch) + SIZES, extent_of(a, SIDES).length
+    require(sizes[index] > sweep.reach)
+    if sweep.fills:  # only now, since earlier filters must not change the fill value
         inside = inside_of(job, a, scratch, index)
         fill_margin(job, scratch, index, Span(0, inside.first), depth)
         fill_margin(job, scratch, index, Span(inside.stop, sizes[index] - inside.stop), depth)
-    sizes[index] -= side.taps - 1
-    inner = lesser(index, ROW_SIDE - 1)
+    sizes[index] -= sweep.reach
+    inner = lesser(index, ROW_SIDE - 1)  # rows follow one another along the filtered side
     outer, middle = (inner + 1) % ROW_SIDE, (inner + 2) % ROW_SIDE
-    taps, offsets = Spaced(scratch + job.taps_at + side.first_tap, 0), job.offsets + side.first_tap
-    width, pitch = sizes[ROW_SIDE] * depth, side_of(job, inner).pitch
+    taps = Spaced(scratch + job.taps_at + sweep.first_term, 0)
+    offsets, pitch = job.offsets + sweep.first_term, side_of(job, inner).pitch
+    a_row = Product(1, sweep.terms, sizes[ROW_SIDE] * depth)
     for i in range(sizes[outer]):
         for j in range(sizes[middle]):
-            rows = scratch + job.box_at + i * side_of(job, outer).pitch
-            rows += j * side_of(job, middle).pitch
-            for start in range(0, width, side.strip):
-                size = Product(1, side.taps, lesser(side.strip, width - start))
-                for k in range(sizes[inner]):
-                    line = rows + k * pitch + start
-                    invoke(job.band, taps, 0, line, offsets, Spaced(line, 0), no_bias(), size, 0)
-                    settle(line, size.columns, job, side, index)
+            line = scratch + job.box_at + i * side_of(job, outer).pitch
+            line += j * side_of(job, middle).pitch
+            if sweep.slides:
+                spread = scratch + job.spread_at + sweep.first_term * lanes()
+                size = Product(sizes[inner], sweep.terms, a_row.columns)
+                slide(spread, Spaced(line, pitch), sweep.to, size)
+            for _ in range(sizes[inner]):
+                sums = line + sweep.to
+                if not sweep.slides:
+                    invoke(job.band, taps, 0, line, offsets, Spaced(sums, 0), no_bias(), a_row, 0)
+                settle(sums, a_row.columns, job, sweep)
+                line += pitch
+    if sweep.to:
+        sizes[index] += sweep.reach
 
 
 @kernel
@@ -335,6 +367,9 @@ def task(p: Problem, job: BoxJob, a: BoxOperands, scratch: Reals, index: int, pr
         invoke(job.read_taps, scratch + job.taps_at, source, Cells(count, hop, 1, hop), state, 0)
         if job.checks_taps and peak_of(scratch + job.taps_at, count) >= infinity():
             spoilt = 1
+        if job.spread_at:
+            each, across = Axis(count, lanes(), 1), Axis(lanes(), 1, 0)
+            copy_matrix(scratch + job.spread_at, scratch + job.taps_at, each, across)
     for turn in range(SIDES):
         axis = ROW_SIDE - turn
         side, outputs, block = side_of(job, axis), extent_of(a, axis).outputs, 0
@@ -342,10 +377,10 @@ def task(p: Problem, job: BoxJob, a: BoxOperands, scratch: Reals, index: int, pr
             index, block = divmod(index, ceil_div(outputs, side.block))
         count = lesser(side.block, outputs - block * side.block)
         state[FIRSTS + axis], state[COUNTS + axis] = block * side.block, count
-        state[SIZES + axis] = count + side.taps - 1
+        state[SIZES + axis] = count + side.margin
     if index == 0:  # or else these arrays have fewer boxes than the largest that the plan serves
         read_box(job, a, scratch)
-        for turn in range(job.passes):
-            filter_box(job, a, scratch, job.order[turn])
+        for turn in range(job.sweep_count):
+            sweep_box(job, a, scratch, sweep_of(job, turn))
         write_box(job, a, scratch)
     return spoilt

@@ -6,22 +6,33 @@ from .records import Array, Bands, Function, Ints, Reals
 
 SIDES = 4  # of a box
 ROW_SIDE = SIDES - 1  # the innermost
-FILL, NUDGE, LEAST_VALUE, MOST_VALUE, DIVISORS = range(5)  # in `BoxJob.numbers`; one divisor a side
+FILL, NUDGE, LEAST_VALUE, MOST_VALUE, DIVISORS = range(5)  # in `BoxJob.numbers`; a divisor a side
 
 
 class Side(NamedTuple):
-    """How boxes are cut and filtered along one axis."""
+    """How boxes are cut and padded along one axis."""
 
     block: int  # outputs of one box
     pitch: int  # between neighbours in scratch memory
     places_at: int  # room for a word for each sample
-    taps: int = 1
-    first_tap: int = 0
-    before: int = 0
+    margin: int = 0  # samples beyond the outputs' number
+    before: int = 0  # of those, on the left
     mode: int = 0
-    strip: int = 0  # of a row: what a pass takes at a time, to stay in the first-level cache
+
+
+class Sweep(NamedTuple):
+    """One weighted sum at every place in a box. A filter is one sweep, and a long mean more."""
+
+    side: int
+    terms: int
+    first_term: int  # among the job's taps and offsets
+    reach: int  # how many fewer sums than samples there are along the side
+    slides: int  # whether its terms are consecutive rows, which neighbouring sums can then share
+    fills: int  # whether the side's margins are first set to the fill value
+    to: int = 0  # from a sample to its sum. If not 0, the sums are only for later sweeps
     divides: int = 0
-    narrows: int = 0  # whether its sums are rounded to float32 for the next pass
+    narrows: int = 0  # whether its sums are rounded to float32 for the next filter
+    truncates: int = 0
 
 
 class Extent(NamedTuple):
@@ -35,18 +46,18 @@ class Extent(NamedTuple):
 
 class BoxJob(NamedTuple):
     sides: Ints  # a `Side` for each
-    passes: int
-    order: Ints  # the side of each pass
+    sweeps: Ints  # each a `Sweep`
+    sweep_count: int
     band: Function
     read: Function
     write: Function
     read_taps: Function
     backward: int
     checks_taps: int
-    truncates: int
     numbers: Reals
     offsets: Ints  # in the box, for each tap
     taps_at: int
+    spread_at: int  # room for each tap as a whole vector; 0 if no sweep slides
     box_at: int
 
 

@@ -8,7 +8,7 @@ all stretches is one row of the register tile, on consecutive rows of a panel of
 from ..problem import ZEROS, Problem
 from .copy import copy_matrix
 from .filter_records import PolyphaseJob
-from .language import ceil_div, kernel, lesser, step
+from .language import ceil_div, kernel, lesser, require, step
 from .lines import WRITE, transfer, zero
 from .records import Operands, Reals
 from .register_tile import multiply, no_bias
@@ -31,6 +31,7 @@ def task(
     if previous < 0:
         sort_by_phase(p, job, a.w.data, scratch)
     outputs, depth, width = a.y.shape[2] // job.depth, job.depth, job.width
+    require(depth == 1 or p.mode == ZEROS)
     index, part = divmod(index, ceil_div(job.stretch, job.part))
     index, block = divmod(index, ceil_div(outputs, job.stretch * job.stretches))
     item, channel = divmod(index, ceil_div(p.groups, job.channels))
@@ -48,7 +49,7 @@ def task(
     transfer(
         a.x,
         a.x.data + item * step(a.x, 0) + channel * step(a.x, 1),
-        ZEROS,
+        p.mode,
         panel,
         Axis(channels, 1, step(a.x, 1)),
         Rows(stretches, channels, job.hop * depth),

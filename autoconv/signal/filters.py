@@ -50,9 +50,9 @@ def lfilter(
     (array([11., 23.]), array([35.,  7.,  4.]))
     """
     b, a, x = np.array(b, copy=None, ndmin=1), np.array(a, copy=None, ndmin=1), np.asarray(x)
-    states = () if zi is None else (np.asarray(zi),)
-    if not is_axis(axis, x.ndim):
+    if (len(a) > 1 and x.size) or not is_axis(axis, x.ndim):
         return scipy_signal.lfilter(b, a, x, axis, zi)
+    states = () if zi is None else (np.asarray(zi),)
     axis, order = int(axis) % x.ndim, max(len(b), len(a)) - 1
     length, is_valid = x.shape[axis], all(_fits(state, x.shape, axis, order) for state in states)
     if states and is_valid and not length:  # SciPy refuses this, or makes up a state
@@ -64,19 +64,37 @@ def lfilter(
     if not is_ours or (dtype := np.result_type(b, a, x, *states)).char not in "fdFD":
         return scipy_signal.lfilter(b, a, x, axis, zi)
 
-    fir = Fir(axis, order + 1, order, length + order * len(states), True, "open")
-    y = filtered(x, _taps(b, a, x, dtype), fir, dtype)
+    outputs = length + order * len(states)  # the final state is the rest of the convolution
+    taps = _taps(b[:outputs], a, x, dtype)
+    y = filtered(x, taps, Fir(axis, len(taps), len(taps) - 1, outputs, True, "open"), dtype)
     if not states:
         return y
     y[along(axis, slice(order))] += states[0]
     return y[along(axis, slice(length))], y[along(axis, slice(length, None))]
 
 
-def _there_and_back(x: np.ndarray, taps: np.ndarray, fir: Fir, dtype: np.dtype) -> np.ndarray:
-    """The two passes. Each starts from rest at its first sample, as if that had always been."""
-    causal = Fir(fir.axis, len(taps), len(taps) - 1, x.shape[fir.axis], True, "edge")
-    forward = filtered(x, taps, causal, dtype)
-    return filtered(forward, taps, causal._replace(before=0, backward=False), dtype)
+def _filtfilt_dtype(b: np.ndarray, a: np.ndarray, x: np.ndarray) -> np.dtype:
+    """SciPy solves for the state in the coefficients' dtype, which is float64 for integers."""
+    coefficients = np.result_type(b, a)
+    if coefficients.char == "e":  # which its solver refuses
+        return coefficients
+    return np.result_type(coefficients if coefficients.kind in "fc" else FLOAT64, x)
+
+
+@np.errstate(all="ignore")
+def _redo_ends(x: np.ndarray, y: np.ndarray, taps: np.ndarray, fir: Fir, edge: int) -> None:
+    """By two passes, for the outputs that read past a padding of `edge` samples.
+
+    Each pass starts as if its first sample had always been there.
+    """
+    axis, length, reach = fir.axis, fir.outputs, len(taps) - 1
+    count, dtype = min(reach - edge, length), y.dtype if x.dtype.kind == "c" else real_type(y.dtype)
+    for first in {0, length - count}:
+        samples = range(max(first - reach, -edge), min(first + count + reach, length + edge))
+        causal = Fir(axis, len(taps), reach, len(samples), True, "edge")
+        there = filtered(window(x, samples, fir, dtype), taps, causal, y.dtype)
+        back = Fir(axis, len(taps), samples.start - first, count, False, "edge")
+        y[along(axis, slice(first, first + count))] = filtered(there, taps, back, y.dtype)
 
 
 @keeps_subnormals
@@ -121,21 +139,6 @@ def filtfilt(
     both = convolve(wide, wide[::-1], "full").astype(taps.dtype)
     fir = Fir(axis, len(both), reach, length, boundary=BOUNDARY_OF_PADTYPE[padtype])
     y = filtered(x, both, fir, dtype)
-    if (short := min(reach - int(edge), length)) > 0:
-        for first in {0, length - short}:
-            samples = range(max(first - reach, -edge), min(first + short + reach, length + edge))
-            with np.errstate(all="ignore"):
-                end = window(x, samples, fir, dtype if x.dtype.kind == "c" else real_type(dtype))
-            ours = slice(first - samples.start, first - samples.start + short)
-            y[along(axis, slice(first, first + short))] = _there_and_back(end, taps, fir, dtype)[
-                along(axis, ours)
-            ]
+    if edge < reach:
+        _redo_ends(x, y, taps, fir, int(edge))
     return y
-
-
-def _filtfilt_dtype(b: np.ndarray, a: np.ndarray, x: np.ndarray) -> np.dtype:
-    """SciPy solves for the state in the coefficients' dtype, which is float64 for integers."""
-    coefficients = np.result_type(b, a)
-    if coefficients.char == "e":  # which its solver refuses
-        return coefficients
-    return np.result_type(coefficients if coefficients.kind in "fc" else FLOAT64, x)

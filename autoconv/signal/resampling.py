@@ -141,7 +141,7 @@ def resample_poly(
         return scipy_signal.resample_poly(x, *arguments)
     shared = math.gcd(int(up), int(down))
     up, down = int(up) // shared, int(down) // shared
-    if isinstance(window, list | np.ndarray):
+    if isinstance(window, list) or getattr(window, "ndim", 0) > 0:
         h = np.asarray(window)
         if h.dtype.kind in "iu":  # the gain could wrap them round
             h = h.astype(np.result_type(h, x, FLOAT32))
