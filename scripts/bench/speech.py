@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 from time import perf_counter
 from typing import NamedTuple
 
@@ -93,7 +93,8 @@ def speech(name: str, threads: int, rounds: int) -> None:
         footprints += [(model, *row) for row in footprint_rows(voice, threads)]
         speeds += [(model, *row) for row in speed_rows(voice, 2 * rounds)]
     if chosen:
-        columns = ["model", "engine", ">a sentence", ">autoconv's lead", ">failed", ">other length"]
+        columns = ["model", "engine", ">mean time", ">autoconv's lead", ">median lead"]
+        columns += [">failed", ">of another length"]
         show("Speech from ONNX files, a new sentence on every call", columns, speeds)
         columns = ["model", "engine", ">import", ">to the first result", ">longest alone"]
         show("Loading, and memory", [*columns, f">{LENGTHS} lengths", ">growth"], footprints)
@@ -131,11 +132,13 @@ def speed_rows(voice: Voice, count: int) -> list[tuple[object, ...]]:
     for engine in runs:
         pairs = [(turns[engine], turns["autoconv"]) for turns in tried if engine in turns]
         if not pairs:
-            rows.append((engine, None, None, count, None))
+            rows.append((engine, None, None, None, count, None))
             continue
         theirs, ours = (mean(turn.seconds for turn in side) for side in zip(*pairs, strict=True))
         differing = sum(first.samples != second.samples for first, second in pairs)
-        rows.append((engine, duration(theirs), times(theirs / ours), count - len(pairs), differing))
+        usual = median(first.seconds / second.seconds for first, second in pairs)
+        leads = times(theirs / ours), times(usual)
+        rows.append((engine, duration(theirs), *leads, count - len(pairs), differing))
     return rows
 
 
@@ -162,13 +165,11 @@ def _turns(runs: dict[str, Run], feed: Feed) -> dict[str, Turn]:
 
 def footprint_rows(voice: Voice, threads: int) -> list[tuple[str, ...]]:
     feeds, rows = sentences(voice, LENGTHS, seed=2), []
-    run = load("ONNX Runtime", voice.path)
-    by_length = sorted(feeds, key=lambda feed: run(feed).size)
+    first = in_a_fresh_process("autoconv", voice.path, threads, feeds)  # which compiles the kernels
+    by_length = [feeds[index] for index in np.argsort(first.samples)]
     for engine in ["autoconv", *PEERS]:
         measure = partial(in_a_fresh_process, engine, voice.path, threads)
         try:
-            if engine == "autoconv":
-                measure(feeds)  # which compiles the kernels
             varied, longest = measure(feeds), measure(by_length[-1:])
             loads = [measure([by_length[LENGTHS // 2]]) for _ in range(3)]
         except subprocess.CalledProcessError:
@@ -190,5 +191,4 @@ def in_a_fresh_process(engine: str, path: str, threads: int, feeds: list[Feed]) 
         capture_output=True,
         check=True,
     ).stdout
-    importing, loading, memory = output.split()[-3:]
-    return Footprint(float(importing), float(loading), int(memory))
+    return Footprint(*json.loads(output.splitlines()[-1]))

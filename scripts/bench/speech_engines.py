@@ -1,5 +1,6 @@
 """The engines that run a speech model. As a program, it measures one of them in a fresh process."""
 
+import json
 import pickle
 import sys
 import time
@@ -32,6 +33,7 @@ class Footprint(NamedTuple):
     importing: float  # seconds, NumPy aside
     loading: float  # seconds from the file to the first result
     memory: int  # resident bytes after the last
+    samples: list[int]  # in each result
 
 
 def footprint(engine: str, path: str, threads: int, feeds: list[Feed]) -> Footprint:
@@ -41,12 +43,11 @@ def footprint(engine: str, path: str, threads: int, feeds: list[Feed]) -> Footpr
     import_module("autoconv").set_num_threads(threads)  # which the others copy
     start = time.perf_counter()
     run = load(engine, path)
-    run(feeds[0])
+    samples = [run(feeds[0]).size]
     loading = time.perf_counter() - start
-    for feed in feeds[1:]:
-        run(feed)
-    return Footprint(importing, loading, psutil.Process().memory_info().rss)
+    samples += [run(feed).size for feed in feeds[1:]]
+    return Footprint(importing, loading, psutil.Process().memory_info().rss, samples)
 
 
 if __name__ == "__main__":
-    print(*footprint(*pickle.load(sys.stdin.buffer)))
+    print(json.dumps(footprint(*pickle.load(sys.stdin.buffer))))
