@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import calls, dispatch, machine
-from ..problem import ZEROS, Problem, ceil_div
+from ..problem import ZEROS, Problem, ceil_div, top_of
 from ..reductions.turned import NANOSECONDS_A_BYTE
 from ..specification import Layer, variant
 from ..strategies import STRATEGIES
@@ -16,8 +16,10 @@ from .graph import SOURCES, Node
 from .pacing import Pacing
 from .stages import Run, Stage
 
-NEAR_TIE = 1.08  # of candidates, each of which would need the weights packed in its own form
-LONG = 4096  # outputs
+# Of candidates, each of which would need the weights packed in its own form.
+NEAR_TIE, NEAR_TIE_IF_LARGE = 1.06, 1.15
+LONG = 1024  # outputs
+ROUNDED_FROM, DIGITS = 128, 3  # so many outputs or more are rounded, and stages share choices
 SWEEPS = 3
 HIDDEN_NANOSECONDS_A_BYTE = 0.03
 
@@ -46,6 +48,8 @@ def places_in(run: Run, pacing: Pacing, usual: dict[Stage, int]) -> dict[Stage, 
     for stage in run.stages:
         most, items = pacing.paces[stage].most, pacing.items if stage.last.batched else 1
         outputs = max(1, min(most, ceil_div(usual[stage], pacing.spans)))
+        if outputs > ROUNDED_FROM:
+            outputs = top_of(outputs - (outputs >> DIGITS + 1), DIGITS)  # to about the nearest
         launches = usual[stage] / outputs * pacing.groups / pacing.threads
         places[stage] = Place(most, outputs, items, pacing.inner_threads, launches)
     return places
@@ -111,7 +115,9 @@ def _choice(
 
     times = times_for(outputs)
     least = min(times.values())
-    tied = [name for name in times if times[name] <= NEAR_TIE * least]
+    is_large = math.prod(layer.weight_shape) * dtype.itemsize > machine.profile().level_2 // 4
+    tie = NEAR_TIE_IF_LARGE if is_large else NEAR_TIE
+    tied = [name for name in times if times[name] <= tie * least]
     when_long = times_for(LONG) if len(tied) > 1 and outputs < LONG else times
     best = min(tied, key=lambda name: (when_long.get(name, math.inf), times[name]))
     return Choice(best, times[best])
