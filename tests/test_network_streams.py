@@ -84,6 +84,17 @@ def test_paths_that_meet_only_at_some_lengths(taps, stride, padding, length):
     check_close(streamed(net.stream(), x, lambda: 7), x + up(down(x)))
 
 
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_padding_after_a_layer_that_waits_for_its_own(size):
+    waiting = layer(taps=7, dilation=5, padding="causal", padding_mode="reflect")
+
+    def function(x):
+        return np.pad(waiting(x), ((0, 0), (0, 0), (40, 0)), constant_values=0.5)
+
+    x = normal(1, 4, 90)
+    check_close(streamed(fuse(function).stream(), x, lambda: size), function(x))
+
+
 def test_two_signals_one_sample_at_a_time():
     x, y, stream = normal(4, 9), normal(4, 9), fuse(lambda x, y: CONV(x) * y).stream()
     parts = [stream(x[:, t, None], y[:, t, None]) for t in range(9)]

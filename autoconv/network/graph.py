@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..problem import CIRCULAR, REFLECT, REPLICATE, ZEROS, ceil_div
-from .sizes import Bounds, Size, bounds
+from .sizes import SIZES_KEPT, Bounds, Size, bounds
 
 BATCH = 0  # the symbol for the batch size; those for lengths follow it
 ENDLESS = 1 << 50  # samples
@@ -72,6 +73,11 @@ class Window(NamedTuple):
     def wait(self) -> int:
         """The samples that the first output needs for its padding, beyond those in its window."""
         return max(0, self.margins[0] - self.end_read(1)) if self.mode != ZEROS else 0
+
+
+@lru_cache(SIZES_KEPT)
+def _overrun(window: Window, outputs: Size, samples: Size) -> Bounds:
+    return bounds(window.first_read(outputs) - samples)
 
 
 POINTWISE, ALL_OF_TIME = Window(), Window(reach=ENDLESS, down=0)
@@ -144,7 +150,7 @@ class Node:
         """How far past the view's end its last output starts to read."""
         if self.is_elementwise or self.is_joining:
             return bounds(0)
-        return bounds(self.window.first_read(self.length) - view.length)
+        return _overrun(self.window, self.length, view.length)
 
     def reads_locally(self, view: View) -> bool:
         steady = self.window.is_local and view.moves and isinstance(view.shift, int)

@@ -9,7 +9,7 @@ so that it is as far ahead as its readers need. A stage at a low rate would get 
 from one stretch to repay fetching its weights, so it works only once in a `period` of passes.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import dataclass
 from math import ceil, gcd, lcm
 from typing import NamedTuple
@@ -160,7 +160,7 @@ def _cycles_of_a_span(
     return max(with_ends(spans > 1, spans > 2), with_ends(spans > 2, spans > 1))
 
 
-def pace_whole(run: Run, symbols: Sequence[int], threads: int) -> Pacing:
+def pace_whole(run: Run, symbols: tuple[int, ...], threads: int) -> Pacing:
     """For batches and lengths up to these."""
     stages = run.stages
     tops = {stage: max(1, at_most(stage.length, symbols)) for stage in stages}

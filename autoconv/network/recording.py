@@ -96,8 +96,14 @@ class Recording:
     def gather(self, reads: Sequence[View], length: Size, window: Window = POINTWISE) -> View:
         return self.add("gather", reads, sum(view.channels for view in reads), length, window)
 
-    def take(self, view: View, channels: Sequence[int]) -> View:
+    def take(self, view: View, channels: list[int]) -> View:
         """Any of a view's channels, in any order: as a view, if they are evenly spaced."""
+        if channels == list(range(view.channels)):  # as they usually are, and quick to see
+            return view._replace(step=view.step if view.channels > 1 else 1)
+        if channels.count(channels[0]) == len(channels) > 1:
+            return view._replace(
+                channels=len(channels), first=view.first + channels[0] * view.step, step=0
+            )
         parts, done = [], 0
         while done < len(channels):
             first, stop = channels[done], done + 1

@@ -45,8 +45,8 @@ class Memory:
 class Schedule:
     graph: Graph
     runs: list[tuple[Run, Pacing]]
-    symbols: Sequence[int]  # the largest that it serves
-    usual: Sequence[int]  # those that choices are made for
+    symbols: tuple[int, ...]  # the largest that it serves
+    usual: tuple[int, ...]  # those that choices are made for
     chooser: Chooser
     given: Layouts  # of the inputs and outputs
 
@@ -54,7 +54,7 @@ class Schedule:
     def of_whole(
         cls,
         graph: Graph,
-        symbols: Sequence[int],
+        symbols: tuple[int, ...],
         threads: int,
         chooser: Chooser,
         turned_inputs: Sequence[bool],
@@ -63,7 +63,7 @@ class Schedule:
         graph = with_own_outputs(with_inputs_turned_once(graph, turned_inputs))
         runs = [(run, pace_whole(run, symbols, threads)) for run in into_runs(graph, symbols)]
         batch, *lengths = symbols
-        usual = [batch, *(n - n // USUALLY_SHORT_BY * (n > FINE_RANGES) for n in lengths)]
+        usual = batch, *(n - n // USUALLY_SHORT_BY * (n > FINE_RANGES) for n in lengths)
         return cls(
             graph,
             runs,

@@ -7,10 +7,13 @@ Sums are kept in one form, so sizes that are plainly the same compare equal.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from itertools import count
 from math import gcd, lcm
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
+
+SIZES_KEPT = 1024  # a network has few that differ, and their fractions are slow
 
 
 class Bounds(NamedTuple):
@@ -83,6 +86,7 @@ def _atom(kind: str, operands: tuple[Any, ...], limits: Bounds) -> Sum:
     return Sum(((atom, 1),), 0)
 
 
+@lru_cache(SIZES_KEPT)
 def symbol(index: int) -> Sum:
     """A number that is not negative."""
     return _atom("symbol", (index,), Bounds({index: Fraction(1)}, Fraction(0), Fraction(0)))
@@ -103,6 +107,7 @@ def _quotient(size: Sum, by: int) -> Size:
     return _atom("quotient", (size, by), Bounds(slopes, (low - by + 1) / by, high / by))
 
 
+@lru_cache(SIZES_KEPT)
 def bounds(size: Size) -> Bounds:
     if isinstance(size, int):
         return Bounds({}, Fraction(size), Fraction(size))
@@ -120,6 +125,7 @@ def _never_falls(size: Size) -> bool:
     return all(slope > 0 for slope in bounds(size).slopes.values())
 
 
+@lru_cache(SIZES_KEPT)
 def is_never_negative(size: Size) -> bool:
     return _never_falls(size) and bounds(size).low > -1
 
@@ -136,7 +142,8 @@ def least(a: Size, b: Size) -> Size:
     return _atom("least", (a, b), Bounds(slow.slopes, min(slow.low, fast.low), high))
 
 
-def at_most(size: Size, tops: Sequence[int]) -> int:
+@lru_cache(SIZES_KEPT)
+def at_most(size: Size, tops: tuple[int, ...]) -> int:
     """A number that `size` does not pass while no symbol passes its top."""
     slopes, _, high = bounds(size)
     return int(high + sum(slope * tops[index] for index, slope in slopes.items() if slope > 0))
@@ -212,6 +219,8 @@ class Assumptions:
 
     def equal(self, a: Size, b: Size) -> bool:
         """That sizes differ is not assumed: the caller must fail then, or assume something else."""
+        if a == b:
+            return True
         return self.value(a) == self.value(b) and self.at_least(a, b) and self.at_least(b, a)
 
     def least(self, a: Size, b: Size) -> Size:

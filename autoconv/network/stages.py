@@ -125,14 +125,14 @@ def staged(rates: dict[Node, Fraction], readers: Readers) -> list[Stage]:
     return backwards[::-1]
 
 
-def is_short(node: Node, tops: Sequence[int]) -> bool:
+def is_short(node: Node, tops: tuple[int, ...]) -> bool:
     """Whether the whole value stays in the last cache."""
     items = tops[BATCH] if node.batched else 1
     size = items * node.channels * at_most(node.length, tops) * node.dtype.itemsize
     return size <= machine.profile().last_level // 2
 
 
-def into_runs(graph: Graph, tops: Sequence[int]) -> list[Run]:
+def into_runs(graph: Graph, tops: tuple[int, ...]) -> list[Run]:
     """For a graph with its own outputs, and symbols up to `tops`.
 
     A node joins its readers' run if they all read it locally and at one rate. But where the rate

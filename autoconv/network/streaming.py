@@ -118,7 +118,9 @@ def _exactly(stage: Stage, samples: Size) -> Size:
     if not window.wait:
         return outputs
     at_once = ceil(bounds(window.outputs_from(needed)).high)  # when the last of them comes
-    return least(outputs, (samples - needed + 1) * max(1, at_once))
+    gate = (samples - needed + 1) * max(1, at_once)
+    # It stays above the bound that room is made for, also where it is negative.
+    return least(outputs, -least(-gate, -_at_least(stage, samples)))
 
 
 def _at_least(stage: Stage, samples: Size) -> Size:
