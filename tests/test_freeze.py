@@ -188,6 +188,7 @@ def _scaled(m, x):
         "m.config.gains[0] = 3.0",
         "m.block[2].negative_slope = 0.7",
         "m.block[2] = nn.Tanh().eval()",
+        "m.block.append(nn.Tanh().eval())",
         "m.block[0].bias = nn.Parameter(torch.ones(4))",
         "m.block[1].running_var.fill_(9)",
         "m.load_state_dict({k: v * 2 for k, v in m.state_dict().items()})",

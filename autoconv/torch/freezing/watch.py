@@ -25,6 +25,15 @@ _SIMPLE = int, float, str
 _READ_BY_CALLS = {"_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"}
 _BOOKKEEPING = set(vars(nn.Module())) - {"training"}
 _UNREAD = _BOOKKEEPING - _READ_BY_CALLS
+# Half of a typical model's modules are PyTorch's own, with no attributes but these.
+_WITHOUT_EFFECT = _BOOKKEEPING | {
+    "training",
+    "forward",
+    "inplace",
+    "unsafe",
+    "is_tensor",
+    "ntensors",
+}
 _LIBRARIES = "torch.", "autoconv."  # whose globals are no part of a model
 _version = attrgetter("_version")
 
@@ -65,6 +74,7 @@ class Watch:
         self._variables: list[tuple[str, Callable[[], Any], Callable[[Any], None], Any]] = []
         self._hidden: list[tuple[str, Callable[[], Any], Callable[[Any], None], Any]] = []
         self._modules: list[dict[str, Any]] = []  # their attributes
+        self._settable: list[dict[str, Any]] = []  # those of them that hold settings
         self._tensors: list[Tensor] = []
         self._versions: list[int] = []
         self.names: dict[int, str] = {}  # of the tensors
@@ -73,7 +83,7 @@ class Watch:
         self._add_hidden("the state of Python's random", random.getstate, random.setstate)
         self._add_hidden("the state of NumPy's random", np.random.get_state, np.random.set_state)
         # Every call pays for the comparison, and most of a module's attributes are bookkeeping.
-        self._getters = [itemgetter(*(found.keys() - _BOOKKEEPING)) for found in self._modules]
+        self._getters = [itemgetter(*(found.keys() - _BOOKKEEPING)) for found in self._settable]
         self._settings = self._settings_now()
         of_modules = set(map(id, self._modules))
         others = [(live, kept) for _, live, kept in self._containers if id(live) not in of_modules]
@@ -82,7 +92,7 @@ class Watch:
         self._kept = [kept for _, kept in others if kept]
 
     def _settings_now(self) -> list[Any]:
-        return [*map(call, self._getters, self._modules), sum(map(len, self._modules))]
+        return [*map(call, self._getters, self._settable), sum(map(len, self._modules))]
 
     def add_tensors(self, tensors: Iterable[Tensor]) -> None:
         known = set(map(id, self._tensors))
@@ -101,6 +111,8 @@ class Watch:
             self._seen.update((id(vars(thing).get(key)), None) for key in _UNREAD)
             self._visit_container(name, vars(thing), OBJECTS_DEEP)
             self._modules.append(vars(thing))
+            if not (_is_library(type(thing)) and vars(thing).keys() <= _WITHOUT_EFFECT):
+                self._settable.append(vars(thing))
             self._visit_member(type(thing), "forward")
         elif isinstance(thing, MethodType):
             self._visit_member(type(thing.__self__), thing.__name__)
