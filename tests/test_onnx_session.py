@@ -399,7 +399,8 @@ def test_ort_value_vectors(pair):
         feeds, fetches = state.OrtValueVector(), state.OrtValueVector()
         feeds.push_back(value._get_c_value())
         options = onnxruntime.RunOptions()
-        session.run_with_ortvaluevector(options, ["x"], feeds, ["r"], fetches, [device])
+        for _ in range(2):  # the second time into the first's result
+            session.run_with_ortvaluevector(options, ["x"], feeds, ["r"], fetches, [device])
         results.append([fetched.numpy().copy() for fetched in fetches])
     assert_same(*results)
 

@@ -24,6 +24,8 @@ from .windows import SIGNALS, Convolution
 QUANTISING = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 # A float result says nothing of the type of these operators' inputs.
 CHANGING_TYPE = {"Cast", "ConstantOfShape", "Where"}
+# NumPy raises the others, for parameters that do not fit the layout that was guessed.
+MISFITS = (Left, IndexError, ValueError)
 NOT_A_SIGNAL = "it depends on the shape of a value that is not a signal"
 
 
@@ -66,11 +68,11 @@ class Selection:
             try:
                 if node not in self.steps:
                     self._forwards(node)
-            except Left as reason:
+            except MISFITS as reason:
                 self.reasons[node] = str(reason)
         for node in reversed(graph.placed):
             if node not in self.steps and node not in self.reasons:
-                with suppress(Left):
+                with suppress(*MISFITS):
                     self._backwards(node)
             if (step := self.steps.get(node)) and not step.broadcasts:
                 for name in step.inputs:
@@ -116,7 +118,7 @@ class Selection:
             return  # which of two inputs is the signal, and which a mask or a style, is unknown
         self._check(node)
         for layout in (wanted, *layouts.USUAL):
-            with suppress(Left):
+            with suppress(*MISFITS):
                 step, result = self._step(node, layout, broadcasts=False)
                 if result.upper() == wanted.upper():
                     return self._take(node, step, wanted)
@@ -166,10 +168,8 @@ class Selection:
         graph, values = self.graph, dict[str, Any]({"": None})
         for node in graph.size_nodes([size]):
             if node.op == "Shape" and node.inputs[0] in known:
-                roles = known[node.inputs[0]][
-                    node.attributes.get("start") : node.attributes.get("end")
-                ]
-                values[node.outputs[0]] = sizes.objects(list(roles))
+                kept = slice(node.attributes.get("start"), node.attributes.get("end"))
+                values[node.outputs[0]] = sizes.objects(list(known[node.inputs[0]][kept]))
                 continue
             if not all(name in values or name in graph.constants for name in node.inputs):
                 raise Left(NOT_A_SIGNAL)

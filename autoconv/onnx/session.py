@@ -185,8 +185,11 @@ class InferenceSession(onnxruntime.InferenceSession):
             arguments = run_options, feed_names, feeds, fetch_names, fetches, fetch_devices
             return super().run_with_ortvaluevector(*arguments)
         feed = {name: onnxruntime.OrtValue(feeds[i]) for i, name in enumerate(feed_names)}
-        for value in self.run_with_ort_values(fetch_names, feed, run_options):
-            fetches.push_back(value._get_c_value())
+        for index, result in enumerate(self.run(fetch_names, feed, run_options)):
+            if index < len(fetches):  # the caller has allocated it
+                fetches[index].update_inplace(result)
+            else:
+                fetches.push_back(owning_value(result)._get_c_value())
 
     def run_async(
         self,
