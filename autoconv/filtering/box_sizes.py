@@ -68,6 +68,11 @@ class Boxes(NamedTuple):
         """A mean's sums of runs are kept beside its samples."""
         return max(len(one.terms) for one in self.filters)
 
+    def slides(self, one: Filter) -> bool:
+        """Whether neighbouring sums of a filter's first sweep share enough loads to gain by it."""
+        period, rest = divmod(machine.isa().lanes(self.itemsize), self.depth)
+        return one.side != ROW_SIDE or (not rest and 2 * one.terms[0] >= 3 * period)
+
     def sizes(self, block: Sequence[int]) -> list[int]:
         """With the margins."""
         sizes = list(block)
@@ -94,8 +99,8 @@ class Boxes(NamedTuple):
         cycles = sweep(moving, 1)
         for one in self.filters:
             *runs, last = one.terms
-            slides = one.side != ROW_SIDE
-            a_row, a_term = (0, CYCLES_A_SLIDING_TERM) if slides else (CYCLES_A_ROW, CYCLES_A_TERM)
+            a_row = CYCLES_A_ROW if one.side == ROW_SIDE else 0
+            a_term = CYCLES_A_SLIDING_TERM if self.slides(one) else CYCLES_A_TERM
             for run in runs:
                 cycles += sweep(a_row, run * a_term)
                 a_row, a_term = CYCLES_A_ROW, CYCLES_A_TERM

@@ -23,12 +23,12 @@ SHORTEST_ROW = 8  # numbers; a row of fewer costs more than gathering them one b
 SLIDING_PAYS = 150  # vectors times taps, from which cells are better taken as rows
 FLOAT64_NUDGE = 2.0**-40  # above any strategy's rounding, and below a 32-bit integer's unit
 
-# The dispatcher takes about as long as boxes do for so many terms, however long the filter is.
-TERMS_WITH_A_COPY = 80  # where it has to convert the lines, or to turn a few
-TERMS_ACROSS_LINES = 400  # where many lie side by side, and boxes slide
-TERMS_ON_SHORT_LINES = 32
-SHORT_LINE = 1024  # samples; on each of these it also spends the time of
-PRODUCTS_A_LINE = 16_000
+# Numbers of terms at which boxes beat the dispatcher, whose time hardly grows with long filters.
+ON_LONG_LINES = range(21, 97)  # fewer have no loads to share, and it copies nothing
+WITH_A_COPY = 96  # at most, where it converts the lines or turns a few; half again if boxes slide
+ACROSS_LINES = 400  # at most, where many lines lie side by side
+ON_SHORT_LINES = 32  # at most, beside the products that it is behind on each of them
+SHORT_LINE, PRODUCTS_A_LINE = 1024, 16_000
 KERNELS_A_LINE = 4  # transforms are of little use on fewer
 
 _ONE = np.ones(1)
@@ -73,10 +73,10 @@ def _terms_by_sweep(one: Filter, pitch: int, copy: int, scale: float) -> list[li
 
 
 def _sweeps(
-    filters: Sequence[Filter], pitches: Sequence[int], copy: int, narrows: bool, truncates: bool
+    boxes: Boxes, pitches: Sequence[int], copy: int, narrows: bool, truncates: bool
 ) -> tuple[list[Sweep], list[Term], list[float]]:
     """With all their terms, and each side's divisor."""
-    sweeps, divisors = [], [1.0] * SIDES
+    sweeps, divisors, filters = [], [1.0] * SIDES, boxes.filters
     all_terms: list[Term] = []
     for one in filters:
         # A power of two leaves sums of whole numbers exact, and keeps all sums in range.
@@ -88,7 +88,7 @@ def _sweeps(
                 terms=len(terms),
                 first_term=len(all_terms),
                 reach=len(terms) ** (level + 1) - 1,
-                slides=level == 0 and one.side != ROW_SIDE,
+                slides=level == 0 and boxes.slides(one),
                 fills=level == 0 and one.mode == ZEROS,
                 to=(level + 1) * copy,
             )
@@ -130,7 +130,7 @@ def _launcher(
         sides[one.side] = sides[one.side]._replace(**padded)
 
     narrows, truncates = y == FLOAT32 != real, y.kind != "f"
-    sweeps, terms, divisors = _sweeps(filters, pitches, whole, narrows, truncates)
+    sweeps, terms, divisors = _sweeps(boxes, pitches, whole, narrows, truncates)
     offsets, own_taps = map(np.array, zip(*terms, strict=True))
     nudge = _nudge(real, max(sum(one.terms) for one in filters))
     spread = len(offsets) * machine.isa().lanes(itemsize)
@@ -187,12 +187,16 @@ def beat_the_dispatcher(x: Form, y: Form, fir: Fir, sums: np.dtype) -> bool:
         return True
     is_plain = x.dtype == y.dtype == real_type(sums) and fir.is_index_map and fir.divisor == 1
     if inside >= lanes:  # its own sums slide too, and copy nothing until it turns to transforms
-        is_copied = not is_plain or terms > TERMS_ACROSS_LINES // 2
-        return is_copied and (terms <= TERMS_ACROSS_LINES or length < KERNELS_A_LINE * terms)
-    if length <= SHORT_LINE and length * (terms - TERMS_ON_SHORT_LINES) <= PRODUCTS_A_LINE:
+        is_copied = not is_plain or terms > ACROSS_LINES // 2
+        return is_copied and (terms <= ACROSS_LINES or length < KERNELS_A_LINE * terms)
+    if length <= SHORT_LINE and length * (terms - ON_SHORT_LINES) <= PRODUCTS_A_LINE:
         return True
-    copies = (inside > 1 or not is_plain) + (fir.divisor > 1)  # a mean's sums are widened too
-    return terms <= TERMS_WITH_A_COPY * copies
+    if is_plain and inside == 1:
+        return (
+            terms in ON_LONG_LINES and x.strides[fir.axis] == y.strides[fir.axis] == sums.itemsize
+        )
+    copies = 2 if fir.divisor > 1 else 1 if lanes % inside else 1.5  # a mean is widened too
+    return terms <= WITH_A_COPY * copies
 
 
 def _thinned(form: Form, axis: int) -> Form:

@@ -8,14 +8,15 @@ import numpy as np
 from .. import dispatch, machine
 from ..kernels.filter_records import PolyphaseJob
 from ..problem import Problem, ceil_div, round_up, top_of
+from ..runtime import linker
 from ..runtime.launcher import Launcher, Scratch, launcher, tasks_wanted
 from ..strategies.base import evenly, sum_block
-from ..strategies.register_tile import bands
 from .dispatched import SETUP_CYCLES, as_signals
 from .fir import INDEX_MAPS, Fir, Form, Run, real_type
 
 KERNELS_A_STRETCH = 4  # so that little of a panel is the overlap of neighbouring stretches
 SHORTEST_STRETCH = 48  # samples and outputs, so that both are turned in whole vectors
+FEWEST_TERMS = 32  # at a time, which repay reading and writing the sums
 CYCLES_A_ROW = 40  # of the register tile, beside its products
 CYCLES_TO_TURN = 6  # a vector
 LONGEST_PHASE = 96  # taps; with no outputs to drop, the dispatcher's transforms win from here
@@ -45,7 +46,7 @@ def _launcher(
     lanes, period, hop = isa.lanes(dtype.itemsize), fir.up // shared, fir.down // shared
     phase_taps = ceil_div(fir.taps, fir.up)
     room = machine.profile().level_2 // 4 // dtype.itemsize
-    widest = min(isa.tile_columns(1) * lanes, room // (2 * phase_taps)) // depth
+    widest = min(isa.tile_columns(1) * lanes, room // phase_taps) // depth
     widest = max(lanes, widest - widest % lanes)
 
     # An odd number of periods keeps stretches from sharing cache sets.
@@ -67,10 +68,13 @@ def _launcher(
     sharing = ceil_div(stretch, ceil_div(tasks_wanted(cycles, threads), blocks))
     part = evenly(stretch, min(fitting, max(sharing, SHORTEST_STRETCH)))
 
+    in_level_1 = machine.profile().depthwise_rows // (width * depth * dtype.itemsize)
+    terms = evenly(phase_taps, sum_block(phase_taps, max(in_level_1, FEWEST_TERMS)))
     scratch = Scratch()
     scratch.take(min(fir.up, fir.taps) * phase_taps)
     job = PolyphaseJob(
-        bands=bands(1, dtype.itemsize, sum_block(phase_taps)),
+        band=linker.address("register_tile.band", dtype.itemsize, 1),
+        terms=terms,
         up=fir.up,
         down=fir.down,
         origin=fir.taps - 1 - fir.before,
@@ -82,7 +86,7 @@ def _launcher(
         stretches=stretches,
         channels=channels,
         width=width,
-        offsets=np.arange(phase_taps) * -(depth * width),
+        offsets=np.arange(terms) * -(depth * width),
         panel_at=scratch.take((phase_taps + 1 + (part - 1) * fir.down // fir.up) * depth * width),
         results_at=scratch.take(part * depth * width),
     )

@@ -2,7 +2,7 @@
 
 | The job                                        | Goes to                                   |
 | several axes                                   | `boxes`, in one pass over memory          |
-| a few taps on short lines or with a conversion | `boxes`: one launch, and no Python after  |
+| few taps, short lines, or a conversion         | `boxes`: one launch, and no Python after  |
 | complex taps on a short signal                 | two real filters                          |
 | a boundary that is no index map                | its middle, and copies of its two ends    |
 | a result of another dtype than the sums        | converted pieces                          |

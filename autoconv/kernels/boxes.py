@@ -23,7 +23,7 @@ from llvmlite import ir
 
 from ..problem import ZEROS, Problem
 from .copy import copy, copy_matrix, covering
-from .depthwise import filter_rows
+from .depthwise import _add_taps, filter_rows
 from .filter_records import (
     DIVISORS,
     FILL,
@@ -58,11 +58,12 @@ from .records import Bytes, Ints, Reals, Word
 from .register_tile import no_bias
 from .sizes import infinity, peak_of
 from .values import Axis, Product, Spaced, Span
-from .vectors import I32, Int, Pointer, Variable, Vec, either, repeat, target, when
+from .vectors import I32, Int, Pointer, Variable, Vec, either, repeat, target, when, zeros
 
 # Scratch memory opens with the box's first outputs, their numbers, and its present size.
 FIRSTS, COUNTS, SIZES = range(0, 3 * SIDES, SIDES)
 FILLED = -(2**62)  # in place of a sample's place, beyond the ends in constant mode
+VECTORS_AT_ONCE, TAPS_AT_ONCE = (8, 4, 2, 1), (4, 2, 1)  # each for what the one before leaves over
 MOST_NUDGE = 0.25
 
 
@@ -300,12 +301,50 @@ def zero_rows() -> Spaced:
 
 
 @kernel
-def slide(taps: Reals, rows: Spaced, to: int, size: Product) -> None:
+def slide_down(taps: Reals, rows: Spaced, to: int, size: Product) -> None:
     """Sums down the rows, a vector of columns at a time, whose samples stay in level 1."""
     nothing = zero_rows()
     for column in range(0, size.columns, lanes()):
         x, y = Spaced(rows.data + column, rows.step), Spaced(rows.data + column + to, rows.step)
         filter_rows(Spaced(taps, lanes()), x, y, nothing, Product(size.rows, size.terms, lanes()))
+
+
+def _add_residues(
+    sums: list[Variable], w: Spaced, x: Spaced, residues: Span, count: Int, period: Int
+) -> None:
+    """`count` taps of each residue, which are `period` apart. The steps are from tap to tap."""
+    added = Int.constant(0)
+    for at_once in TAPS_AT_ONCE:
+        end = count - (count - added) % at_once
+        for k in repeat(added, end, at_once):
+            for residue in repeat(residues.first, residues.stop):
+                tap = k * period + residue
+                weights = Spaced(w.data + tap * w.step, period * w.step)
+                _add_taps(sums, weights, Spaced(x.data + tap * x.step, target.lanes), at_once)
+        added = end
+
+
+@inline
+def _slide_along(taps: Pointer, line: Pointer, to: Int, size: Product, depth: Int) -> None:
+    width, period = target.lanes, Int.constant(target.lanes) // depth
+    each, longer = size.terms // period, size.terms % period
+    vectors, done = (size.columns + (width - 1)) // width, Int.constant(0)
+    for together in VECTORS_AT_ONCE:
+        stop = vectors - (vectors - done) % together
+        for first in repeat(done * width, stop * width, together * width):
+            sums, w, x = zeros(1, together)[0], Spaced(taps, width), Spaced(line + first, depth)
+            _add_residues(sums, w, x, Span(0, longer), each + 1, period)
+            _add_residues(sums, w, x, Span(longer, period - longer), each, period)
+            for i, total in enumerate(sums):
+                (line + (to + first + i * width)).store(total.get())
+        done = stop
+
+
+@kernel
+def slide_along(taps: Reals, line: Reals, to: int, size: Product, depth: int) -> None:
+    """Sums along a row. Taps that lie a whole vector apart share their loads of samples."""
+    require(lanes() % depth == 0)
+    _slide_along(taps, line, to, size, depth)
 
 
 @kernel
@@ -321,19 +360,21 @@ def sweep_box(job: BoxJob, a: BoxOperands, scratch: Reals, sweep: Sweep) -> None
     outer, middle = (inner + 1) % ROW_SIDE, (inner + 2) % ROW_SIDE
     taps = Spaced(scratch + job.taps_at + sweep.first_term, 0)
     offsets, pitch = job.offsets + sweep.first_term, side_of(job, inner).pitch
+    spread = scratch + job.spread_at + sweep.first_term * lanes()
     a_row = Product(1, sweep.terms, sizes[ROW_SIDE] * depth)
     for i in range(sizes[outer]):
         for j in range(sizes[middle]):
             line = scratch + job.box_at + i * side_of(job, outer).pitch
             line += j * side_of(job, middle).pitch
-            if sweep.slides:
-                spread = scratch + job.spread_at + sweep.first_term * lanes()
+            if sweep.slides and index != ROW_SIDE:
                 size = Product(sizes[inner], sweep.terms, a_row.columns)
-                slide(spread, Spaced(line, pitch), sweep.to, size)
+                slide_down(spread, Spaced(line, pitch), sweep.to, size)
             for _ in range(sizes[inner]):
                 sums = line + sweep.to
                 if not sweep.slides:
                     invoke(job.band, taps, 0, line, offsets, Spaced(sums, 0), no_bias(), a_row, 0)
+                elif index == ROW_SIDE:
+                    slide_along(spread, line, sweep.to, a_row, depth)
                 settle(sums, a_row.columns, job, sweep)
                 line += pitch
     if sweep.to:

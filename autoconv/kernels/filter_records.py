@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .records import Array, Bands, Function, Ints, Reals
+from .records import Array, Function, Ints, Reals
 
 SIDES = 4  # of a box
 ROW_SIDE = SIDES - 1  # the innermost
@@ -27,7 +27,7 @@ class Sweep(NamedTuple):
     terms: int
     first_term: int  # among the job's taps and offsets
     reach: int  # how many fewer sums than samples there are along the side
-    slides: int  # whether its terms are consecutive rows, which neighbouring sums can then share
+    slides: int  # whether its terms are consecutive samples, whose loads neighbouring sums share
     fills: int  # whether the side's margins are first set to the fill value
     to: int = 0  # from a sample to its sum. If not 0, the sums are only for later sweeps
     divides: int = 0
@@ -70,7 +70,8 @@ class BoxOperands(NamedTuple):
 
 
 class PolyphaseJob(NamedTuple):
-    bands: Bands
+    band: Function
+    terms: int  # of each output that are added at a time
     up: int
     down: int
     origin: int  # the position, among the spread samples, that output 0 multiplies by tap 0
@@ -82,6 +83,6 @@ class PolyphaseJob(NamedTuple):
     stretches: int  # of a task
     channels: int  # of a task
     width: int  # their product, rounded up to whole vectors
-    offsets: Ints  # in the panel, for each tap of a phase
+    offsets: Ints  # in the panel, for each of those terms
     panel_at: int
     results_at: int

@@ -8,10 +8,10 @@ all stretches is one row of the register tile, on consecutive rows of a panel of
 from ..problem import ZEROS, Problem
 from .copy import copy_matrix
 from .filter_records import PolyphaseJob
-from .language import ceil_div, kernel, lesser, require, step
+from .language import ceil_div, invoke, kernel, lesser, require, step
 from .lines import WRITE, transfer, zero
 from .records import Operands, Reals
-from .register_tile import multiply, no_bias
+from .register_tile import no_bias
 from .values import ONCE, Axis, Product, Rows, Run, Spaced
 
 
@@ -22,6 +22,36 @@ def sort_by_phase(p: Problem, job: PolyphaseJob, taps: Reals, rows: Reals) -> No
         copy_matrix(rows, taps, Axis(job.up, job.phase_taps, 1), Axis(whole, 1, job.up))
     if rest:
         copy_matrix(rows + whole, taps + whole * job.up, Axis(rest, job.phase_taps, 1), ONCE)
+
+
+@kernel
+def add_terms(
+    p: Problem,
+    job: PolyphaseJob,
+    scratch: Reals,
+    phase: int,
+    first: int,
+    outputs: int,
+    columns: int,
+) -> None:
+    """Some terms of each output: so few that the next output finds their samples in level 1."""
+    row, longer_phases = job.depth * job.width, (p.taps - 1) % job.up + 1
+    lines = scratch + job.panel_at + (job.phase_taps - 1 - first) * row
+    samples_on, phases_on = divmod(job.down, job.up)
+    for output in range(outputs):
+        y = scratch + job.results_at + output * row
+        terms = lesser(job.phase_taps - (phase >= longer_phases) - first, job.terms)
+        if terms:
+            w, size = (
+                Spaced(scratch + phase * job.phase_taps + first, 0),
+                Product(1, terms, columns),
+            )
+            invoke(job.band, w, 0, lines, job.offsets, Spaced(y, 0), no_bias(), size, first)
+        elif not first:  # there are fewer taps than phases
+            copy_matrix(y, zero(), ONCE, Axis(columns, 1, 0))
+        lines, phase = lines + samples_on * row, phase + phases_on
+        if phase >= job.up:
+            lines, phase = lines + row, phase - job.up
 
 
 @kernel
@@ -56,20 +86,10 @@ def task(
         Run(samples * depth, (newest - job.phase_taps + 1) * depth, 1, width),
     )
 
-    rows, columns = depth * width, (depth - 1) * width + stretches * channels
-    lines, longer_phases = panel + (job.phase_taps - 1) * rows, (p.taps - 1) % job.up + 1
-    samples_on, phases_on = divmod(job.down, job.up)
-    for output in range(count):
-        y, terms = results + output * rows, job.phase_taps - (phase >= longer_phases)
-        if terms:
-            w = Spaced(scratch + phase * job.phase_taps, 0)
-            size = Product(1, terms, columns)
-            multiply(job.bands, size, w, lines, job.offsets, Spaced(y, 0), no_bias(), 0, 0)
-        else:
-            copy_matrix(y, zero(), ONCE, Axis(columns, 1, 0))
-        lines, phase = lines + samples_on * rows, phase + phases_on
-        if phase >= job.up:
-            lines, phase = lines + rows, phase - job.up
+    for first_term in range(0, job.phase_taps, job.terms):
+        add_terms(
+            p, job, scratch, phase, first_term, count, (depth - 1) * width + stretches * channels
+        )
 
     transfer(
         a.y,
