@@ -11,9 +11,10 @@ from scipy import signal as scipy_signal
 
 import autoconv
 from autoconv import dispatch, signal
+from autoconv.problem import Problem
 from autoconv.reductions import turned
 from autoconv.runtime import memory
-from autoconv.strategies import windows
+from autoconv.strategies import STRATEGIES, windows
 
 TRANSPOSED = {"transposed": True}
 # Wide and long enough for whole vectors, several blocks of columns, and blocks clear of padding.
@@ -130,3 +131,20 @@ def test_filtering_along_any_axis_copies_no_whole_array(axis, taps, order, rng, 
         np.float64(x[some]), np.moveaxis([[h]], 2, axis), "same", axis
     )
     np.testing.assert_allclose(y[some], wanted, atol=400 * np.finfo("f").eps * wanted.std())
+
+
+@pytest.mark.parametrize("data", ["normal", "spikes", "silence", "mixed", "near_overflow"])
+@pytest.mark.parametrize("name", ["winograd:8:channels", "spectral:16:channels"])
+@pytest.mark.parametrize("dilation", [1, 3])
+def test_a_lone_block_is_cut_for_threads_and_keeps_its_bits(dilation, name, data):
+    case, strategy = make((1, 64, 64, 256, 3), data=data, dilation=dilation), STRATEGIES[name]
+    x, outputs = channels_last(case.x), 256 - 2 * dilation
+    p = Problem(1, 1, 64, 64, 256, outputs, 3, 1, dilation)
+    p = p.for_arrays(x, channels_last(case.blank()))
+    assert [strategy.blocks_for(p, team)[1] for team in (1, 2)] == [1, 2]
+    results = [channels_last(case.blank()) for _ in range(2)]
+    for threads, y in enumerate(results, 1):
+        plan = strategy.plan(p, threads)
+        plan.run(x, plan.pack(case.w, case.bias), y)
+        case.check(y)
+    np.testing.assert_array_equal(*results)

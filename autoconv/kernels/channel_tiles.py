@@ -207,7 +207,12 @@ def store_tiles(
             # Overflow spoils results, as does a sample or a weight that is not finite.
             if invoke(job.inverse, line, Products(z, job.z_step, width), bias):
                 outputs = line_of(p, t, block, n, r)
-                marked = mark_part(p, t.split, a, outputs, 0, outputs.count)
+                for i in range(tiles.count):  # each by itself, however blocks are cut
+                    own = Spaced(positions.data + i * t.hop * position_step, position_step)
+                    sums = Products(z + i * job.z_step, job.z_step, width)
+                    if invoke(job.inverse, TileLine(own, 1, t.hop, columns.count), sums, bias):
+                        start = (tiles.first + i) * t.hop
+                        marked = mark_part(p, t.split, a, outputs, start, start + t.hop)
         if not in_place and residues == apart:
             stretch = Run(length * apart, first, step=width)
             write_columns(p, a.y, item, y, columns, ONE_ROW, stretch)

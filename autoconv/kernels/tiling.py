@@ -92,10 +92,9 @@ def screen(p: Problem, t: Tiling, a: Operands, lines: Reals, block: Block) -> in
                 stop = lesser(start + hop, outputs)
                 own = peak_of(line + start, hop + t.halo)
                 quiet = quiet_below(own, split.safe_octaves)
-                if (
-                    own >= infinity()
-                    or first_at_risk(line, risk, stop, split.common_taps, quiet) < stop
-                ):
+                if own < infinity():  # the tile alone decides, however blocks are cut
+                    risk = first_at_risk(line, risk, stop, split.common_taps, quiet)
+                if risk < stop:
                     marked = mark_part(p, split, a, own_outputs, risk, stop)
                 risk = stop
                 if peak < infinity():

@@ -4,6 +4,7 @@ They win on channels-last arrays, which they need not copy, and at wide dilation
 """
 
 from collections.abc import Callable
+from math import gcd
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,30 @@ from .. import machine
 from ..kernels.records import ANY_TRAITS, BY_CHANNEL, ChannelTilesJob, ColumnWeightsJob
 from ..lazy import cached_property
 from ..problem import Problem, ceil_div, round_up, split
-from ..runtime.launcher import Scratch, launcher, odd_lines, tasks_wanted
+from ..runtime.launcher import (
+    TASKS_A_THREAD,
+    Scratch,
+    launcher,
+    odd_lines,
+    tasks_wanted,
+    useful_threads,
+)
 from ..runtime.steps import Steps
+from ..runtime.threads import MOST_THREADS
 from . import costs
 from .base import Plan, Work, evenly, sum_block, traffic, turning, work_of
 from .columns import column_bias, column_shape, columns_job, weight_packer
 from .guard import GuardedPlan, Transform, Transformed
 from .register_tile import FMAS_A_CYCLE, bands
-from .tiles import SUM_BLOCK, USUAL_WIDTH, Tiles, block_of_tiles, tiling_of, weight_matrix
+from .tiles import (
+    SUM_BLOCK,
+    USUAL_WIDTH,
+    BlockSize,
+    Tiles,
+    block_of_tiles,
+    tiling_of,
+    weight_matrix,
+)
 
 TILES = 48  # in a block
 TURNED_TILES = 96  # where it moves runs of neighbouring residues, which must be long
@@ -48,10 +65,29 @@ class ChannelTiles(Transform):
         height = column_shape(p.c_out, p.dtype.itemsize).height
         return round_up(TILES if in_place or p.dilation == 1 else TURNED_TILES, height)
 
+    def blocks_for(self, p: Problem, team: int) -> tuple[BlockSize, int]:
+        """A block's size and their number, for so many threads.
+
+        Where blocks are few and the weights stay in cache, they are cut shorter to share evenly.
+        """
+        cut, height = self.along_time.cut(p), column_shape(p.c_out, p.dtype.itemsize).height
+        block, blocks = block_of_tiles(p, cut, self.tiles_wanted(p), height)
+        weights_stay = self.footprint(p)[0] <= p.groups * machine.profile().level_2
+        if team == 1 or blocks >= TASKS_A_THREAD * team or not weights_stay:
+            return block, blocks
+        all_tiles = ceil_div(p.outputs, split(p.taps, p.stride, p.dilation).residues * cut.hop)
+        signals = blocks // ceil_div(all_tiles, block.tiles)
+        stretches = round_up(blocks // signals, team // gcd(signals, team))
+        unit = ceil_div(height // 2, block.items * block.residues)  # that fill the half tile
+        tiles = min(block.tiles, round_up(ceil_div(all_tiles, stretches), unit))
+        return block._replace(tiles=tiles), signals * ceil_div(all_tiles, tiles)
+
     def most_threads(self, p: Problem) -> tuple[int, int]:
         """A task is at least one block of tiles by one band of output channels."""
-        width, height, _ = column_shape(p.c_out, p.dtype.itemsize)
-        _, blocks = block_of_tiles(p, self.along_time.cut(p), self.tiles_wanted(p), height)
+        width, (_, blocks) = (
+            column_shape(p.c_out, p.dtype.itemsize).width,
+            self.blocks_for(p, MOST_THREADS),
+        )
         return blocks * ceil_div(p.c_out, width), super().most_threads(p)[1]
 
     def whole_work(self, p: Problem) -> Work:
@@ -99,7 +135,7 @@ class ChannelTilesPlan(GuardedPlan):
         self.tiles, self.cut, self.work = tiles, cut, work_of(strategy, p)
         self.packing = strategy.name, itemsize, p.open_ends
         columns = columns_job(p, sum_block(cut.terms, SUM_BLOCK))
-        block, blocks = block_of_tiles(p, cut, strategy.tiles_wanted(p), columns.height)
+        block, blocks = strategy.blocks_for(p, useful_threads(self.work.cycles, threads))
         lacking = ceil_div(tasks_wanted(self.work.cycles, threads), blocks)
         rows = evenly(p.c_out, ceil_div(p.c_out, lacking), columns.width)
 
