@@ -192,9 +192,8 @@ def beat_the_dispatcher(x: Form, y: Form, fir: Fir, sums: np.dtype) -> bool:
     if length <= SHORT_LINE and length * (terms - ON_SHORT_LINES) <= PRODUCTS_A_LINE:
         return True
     if is_plain and inside == 1:
-        return (
-            terms in ON_LONG_LINES and x.strides[fir.axis] == y.strides[fir.axis] == sums.itemsize
-        )
+        is_dense = x.strides[fir.axis] == y.strides[fir.axis] == sums.itemsize
+        return is_dense and terms in ON_LONG_LINES
     copies = 2 if fir.divisor > 1 else 1 if lanes % inside else 1.5  # a mean is widened too
     return terms <= WITH_A_COPY * copies
 
@@ -209,24 +208,17 @@ def _slice_by_slice(inner: Run, axis: int, x: np.ndarray, y: np.ndarray, taps: n
     return any(inner(source, to, taps) for source, to in slices)
 
 
-def plan(
-    x: Form, y: Form, taps: Form, firs: Sequence[Fir], sums: np.dtype, threads: int
-) -> Run | None:
-    """None if boxes cannot do the job, or if they would repeat too much of it in their margins.
-
-    The run returns true if the ends are open and a tap is not finite.
-    """
-    if not _applies(x, y, taps, firs, sums):
-        return None
-    itemsize, filtered = real_type(sums).itemsize, {fir.axis: fir for fir in firs}
+def _arranged(
+    x: Form, y: Form, filtered: dict[int, Fir], itemsize: int
+) -> tuple[list[list[int]], list[Extent], Extent]:
+    """The axes that merge into each side, outermost first; their extents; and that of a cell."""
     long = [axis for axis, size in enumerate(y.shape) if size > 1 or axis in filtered]
     runs = merged_axes(x, y, long, filtered.get)
     extents = [
         Extent(x.count(run), y.count(run), x.strides[run[-1]], y.strides[run[-1]]) for run in runs
     ]
-    x_real, y_real = real_type(x.dtype), real_type(y.dtype)
-    parts = x.dtype.itemsize // x_real.itemsize
-    cell, last = Extent(parts, parts, x_real.itemsize, y_real.itemsize), extents[-1]
+    parts, last = 2 if x.dtype.kind == "c" else 1, extents[-1]
+    cell = Extent(parts, parts, x.dtype.itemsize // parts, y.dtype.itemsize // parts)
     if runs[-1][0] not in filtered and len(runs) > 1:
         # A short innermost axis is the numbers of a cell, which makes rows long.
         reach = filtered[runs[-2][0]].taps if runs[-2][0] in filtered else 1
@@ -240,10 +232,24 @@ def plan(
         row = max(range(len(runs)), key=lambda i: (extents[i].outputs > 4 * SHORTEST_ROW, i))
         runs.append(runs.pop(row))
         extents.append(extents.pop(row))
-    if parts == 1 == cell.length:
+    if cell.length == 1:  # so that a row is one run of numbers, whatever its step
         cell = Extent(1, 1, extents[-1].x_step, extents[-1].y_step)
+    return runs, extents, cell
+
+
+def plan(
+    x: Form, y: Form, taps: Form, firs: Sequence[Fir], sums: np.dtype, threads: int
+) -> Run | None:
+    """None if boxes cannot do the job, or if they would repeat too much of it in their margins.
+
+    The run returns true if the ends are open and a tap is not finite.
+    """
+    if not _applies(x, y, taps, firs, sums):
+        return None
+    itemsize, filtered = real_type(sums).itemsize, {fir.axis: fir for fir in firs}
+    runs, extents, cell = _arranged(x, y, filtered, itemsize)
     if len(runs) > SIDES:
-        plain = min((axis for axis in long if axis not in filtered), key=y.shape.__getitem__)
+        plain = min((run[0] for run in runs if run[0] not in filtered), key=y.shape.__getitem__)
         inner = plan(_thinned(x, plain), _thinned(y, plain), taps, firs, sums, threads)
         return inner and partial(_slice_by_slice, inner, plain)
 
@@ -261,7 +267,10 @@ def plan(
         if cycles > MOST_REPEATED * apart or boxes.bytes(block) > machine.profile().level_2:
             return None
     cval = next((fir.cval for fir in firs if fir.cval), 0)  # they have the same, or none
-    dtypes, is_open = (x_real, y_real, taps.dtype), firs[0].boundary == "open"
+    dtypes, is_open = (
+        (real_type(x.dtype), real_type(y.dtype), taps.dtype),
+        firs[0].boundary == "open",
+    )
     launch, own_taps = _launcher(boxes, dtypes, firs[0].backward, is_open, cval, threads)
     table = np.array([word for extent in (*extents, cell) for word in extent])
     if own_taps is None:

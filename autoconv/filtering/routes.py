@@ -95,6 +95,8 @@ def _resampling(x: Form, y: Form, taps: Form, fir: Fir, threads: int) -> Run:
     if fir.boundary != "constant" and not polyphase.can_pad(x, y, fir):
         return _quietly(_by_ends, pieces(x, fir, False), fir, y.dtype)
     run = polyphase.plan(x, y, fir, threads)
+    if taps.dtype != real_type(y.dtype):  # NumPy converts them
+        run = keeps_subnormals(run)
 
     def run_if_aligned(samples: np.ndarray, results: np.ndarray, w: np.ndarray) -> None:
         if samples.flags.aligned:
