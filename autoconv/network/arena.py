@@ -79,10 +79,7 @@ class Arena:
     def __init__(self, needs: Needs) -> None:
         self.needs = needs
         self.table, self.workspace, self.store = (aligned_empty(max(n, SLOT), INT64) for n in needs)
-
-    @property
-    def bytes(self) -> int:
-        return INT64.itemsize * sum(self.needs)
+        self.table_bytes, self.bytes = self.table.data, INT64.itemsize * sum(needs)
 
 
 class Arenas:

@@ -1,7 +1,6 @@
 """A network's arguments and results as NumPy arrays: what a trace needs of them, and kernels."""
 
 from collections.abc import Callable, Sequence
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -107,7 +106,7 @@ def results_allocator(trace: Trace, shapes: Sequence[tuple[Shape, Shape]]) -> Al
         all_plain = all_plain and _is_plain(result, shape, sizes)
 
     def allocate() -> tuple[list[np.ndarray], list[np.ndarray]]:
-        arrays = list(map(call, makers))
+        arrays = [makers[0]()] if len(makers) == 1 else [make() for make in makers]
         if all_plain:
             return arrays, arrays
         return arrays, list(map(for_kernels, arrays, trace.results, (sizes for _, sizes in shapes)))

@@ -93,12 +93,12 @@ def _turning(candidate: str, p: Problem) -> float:
 
     A kernel turns what lies across its vectors. Tiles along time are turned whatever the layout.
     """
-    if min(p.c_in, p.c_out) * p.groups == 1 or p.outputs == 1:
+    if min(p.c_in, p.c_out) * p.groups == 1:
         return 0
     along_channels = candidate.endswith(":channels")
     always = isinstance(STRATEGIES[candidate], Tiles)
-    inward = p.c_in * p.length * (always + (p.channels_last_input != along_channels))
-    outward = p.c_out * p.outputs * (always + (p.channels_last_output != along_channels))
+    inward = p.c_in * (p.length - 1) * (always + (p.channels_last_input != along_channels))
+    outward = p.c_out * (p.outputs - 1) * (always + (p.channels_last_output != along_channels))
     return HIDDEN_NANOSECONDS_A_BYTE * p.batch * p.groups * (inward + outward) * p.dtype.itemsize
 
 
@@ -149,7 +149,9 @@ class Chooser(NamedTuple):
                 return known[turned]
 
             return of_layer
-        a_byte = NANOSECONDS_A_BYTE * place.launches * place.items * place.usual / place.threads
+        a_byte = (
+            NANOSECONDS_A_BYTE * place.launches * place.items * (place.usual - 1) / place.threads
+        )
         ports = [*(view.node for view in stage.reads if view.moves), *stage.writes[:-1]]
         turning = [(n, a_byte * n.channels * n.dtype.itemsize) for n in ports if n.channels > 1]
 

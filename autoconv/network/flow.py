@@ -1,7 +1,7 @@
 """One signal on its way through a stream's program: the clock, and the history of each value."""
 
 from collections.abc import Sequence
-from operator import add, sub
+from operator import sub
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +75,6 @@ class Flow:
     def _adopt(self, program: Program) -> None:
         state, self.program, self._arena = self.state(), program, Arena(program.needs)
         self.sizes_so_far = program.sizes_so_far
-        self._lengths = list(map(program.index_of_length, self.streaming.outputs))
         self._words()[: program.job.views_at] = 0
         if state:
             self._progress()[:, records.STOP] = state.stops
@@ -101,35 +100,29 @@ class Flow:
         self.last_count = 0 if self._short_chunks else count  # which needs no second look
 
     def counts(self, sizes: Sequence[int]) -> Counts:
-        """Of the outputs that are still to come, when the stages have these sizes."""
-        counts = tuple(map(sub, map(sizes.__getitem__, self._lengths), self.given))
-        return counts if min(counts) >= 0 else tuple(max(count, 0) for count in counts)
+        """Of the outputs that are still to come. Their totals are the first sizes."""
+        return tuple(map(sub, sizes, self.given))
 
     def take(
-        self,
-        count: int,
-        chunks: Arrays,
-        outputs: Arrays,
-        sizes: Sequence[int],
-        counts: Counts,
-        closing: bool,
+        self, count: int, chunks: Arrays, outputs: Arrays, sizes: Counts, closing: bool
     ) -> None:
         """Move the clock on by `count`, to where it gives `sizes`, and fill the outputs."""
         if count > self.longest:
             return self._take_in_pieces(count, chunks, outputs)
         self.program.run(self._arena, self.batch, closing, (*chunks, *self.held, *outputs), sizes)
         self.clock += count
-        self.given = tuple(map(add, self.given, counts))
+        self.given = sizes[: len(outputs)]
 
     def _take_in_pieces(self, count: int, chunks: Arrays, outputs: Arrays) -> None:
         rates, before = self.streaming.rates, self.given
         for first in range(0, count, self.longest):
             piece = min(self.longest, count - first)
-            sizes = self.sizes_so_far((self.batch, self.clock + piece))
             parts = [
                 x[..., first * rate :] if rate else x for x, rate in zip(chunks, rates, strict=True)
             ]
             rooms = [
                 y[..., done:] for y, done in zip(outputs, map(sub, self.given, before), strict=True)
             ]
-            self.take(piece, parts, rooms, sizes, self.counts(sizes), False)
+            self.take(
+                piece, parts, rooms, self.sizes_so_far((self.batch, self.clock + piece)), False
+            )

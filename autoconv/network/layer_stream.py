@@ -16,7 +16,7 @@ from .flow import Arrays, State
 from .graph import BATCH
 from .recording import Recording
 from .sizes import Assumptions, Size, symbol
-from .stage_steps import overflows_met
+from .stage_steps import overflows
 from .stream import Stream
 from .streaming import CLOCK, LONG_TIME, Streaming
 from .tracing import ORDINARY_ORDER, Result, Trace, only
@@ -117,22 +117,21 @@ class LayerStream(Stream):
         self._rows, self._dtypes, self._dtype = x.shape[:-1], dtypes, dtype
         if not has_begun:
             self._start((x.ndim, held, self._parts_fit(x)), len(x) if x.ndim == 3 else 1)
+        self._choose_finish()
         self._usual = (x.shape[:-1], held) if x.dtype == held and x.shape[-1] else None
         x = native(x, held)
         return [x if x.ndim == 3 else x[None]], x.shape[-1]
 
-    def _advance(
-        self, chunks: Arrays, count: int, sizes: Any, out: Any, closing: bool = False
-    ) -> Any:
-        if self._dtype.char in "fd":
-            return Stream._advance(self, chunks, count, sizes, out, closing)
-        met: list[OverflowError] = []  # the stream goes on past outputs that do not fit
-        token = overflows_met.set(met)
-        try:
-            result = super()._advance(chunks, count, sizes, out, closing)
-        finally:
-            overflows_met.reset(token)
-        if met:
+    def _choose_finish(self) -> None:
+        self._finish = only if self._dtype.char in "fd" else self._checked
+
+    def _use(self, streaming: Streaming, batch: int, held: Arrays) -> None:
+        super()._use(streaming, batch, held)
+        self._choose_finish()
+
+    def _checked(self, results: Arrays) -> np.ndarray:
+        """float16 is held as float32, and the stream goes on past integers that do not fit."""
+        if vars(overflows).pop("met", False):
             raise overflow()
-        with np.errstate(over="ignore"):  # float16 is held as float32
-            return result if out is not None else result.astype(self._dtype, copy=False)
+        with np.errstate(over="ignore"):
+            return results[0].astype(self._dtype, copy=False)

@@ -39,15 +39,25 @@ def _place(at: int, found: tuple[int, int, Shape] | None) -> records.Place:
 class Program:
     """Its arrays are the inputs, then the sizes that it uses as numbers, then the outputs."""
 
-    def __init__(self, schedule: Schedule, inputs: int, progress: Progress | None = None) -> None:
-        """With `progress` it is a stream's, and goes on from where the last call stopped."""
+    def __init__(
+        self,
+        schedule: Schedule,
+        inputs: int,
+        progress: Progress | None = None,
+        totals: Sequence[tuple[Size, Size]] = (),
+    ) -> None:
+        """With `progress` it is a stream's, and goes on from where the last call stopped.
+
+        `totals` are then the lengths of its outputs, which become its first sizes.
+        """
         self.schedule, self._progress, graph = schedule, progress, schedule.graph
         self.numbers = [node for node in graph.nodes if node.operation == "number"]
         later = [*self.numbers, *(view.node for view in graph.outputs)]
         self._arrays = {node: node.setting for node in graph.nodes if node.operation == "input"}
         self._arrays |= {node: inputs + index for index, node in enumerate(later)}
         self._first_size = records.FIRST_ARRAY_SLOT + inputs + len(later)
-        self._slots: dict[tuple[Size, Size], int] = {}
+        self._slots = list(totals)  # each a size when the signal has ended, and before
+        self._known_slots: dict[tuple[Size, Size], int] = {}
         self._most_threads = 1
         self._kept: list[Any] = []  # that the records point to
         self.buffers: dict[Node, tuple[int, records.Buffer]] = {}  # of the last run
@@ -66,11 +76,10 @@ class Program:
 
     def _slot(self, size: Size, of: Stage | View | None = None) -> int:
         so_far = self._progress(of) if self._progress and of else size
-        return self._first_size + self._slots.setdefault((size, so_far), len(self._slots))
-
-    def index_of_length(self, stage: Stage) -> int:
-        """Among the sizes."""
-        return self._slot(stage.length, stage) - self._first_size
+        if (size, so_far) not in self._known_slots:
+            self._known_slots[size, so_far] = self._first_size + len(self._slots)
+            self._slots.append((size, so_far))
+        return self._known_slots[size, so_far]
 
     def run(
         self,
@@ -80,7 +89,7 @@ class Program:
         arrays: Sequence[np.ndarray],
         sizes: Sequence[int],
     ) -> None:
-        self._write_table(arena.table, 0, batch, closing, *map(id, arrays), *sizes)
+        self._write_table(arena.table_bytes, 0, batch, closing, *map(id, arrays), *sizes)
         if self._workers:
             arena.workspace[TEAM] = caller.workspace[TEAM]
             if pool.workers < self._workers and not caller.openmp:

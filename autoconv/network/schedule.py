@@ -46,7 +46,7 @@ class Schedule:
     graph: Graph
     runs: list[tuple[Run, Pacing]]
     symbols: tuple[int, ...]  # the largest that it serves
-    usual: tuple[int, ...]  # those that choices are made for
+    usual: tuple[int, ...]  # those that choices are made for; none in a stream, whose paces say
     chooser: Chooser
     given: Layouts  # of the inputs and outputs
 
@@ -77,7 +77,10 @@ class Schedule:
     def places(self) -> dict[Stage, Place]:
         found: dict[Stage, Place] = {}
         for run, pacing in self.runs:
-            usual = {stage: at_most(stage.length, self.usual) for stage in run.stages}
+            usual = {
+                stage: max(0, at_most(stage.length, self.usual)) if self.usual else pace.most
+                for stage, pace in pacing.paces.items()
+            }
             found |= places_in(run, pacing, usual)
         return found
 

@@ -142,6 +142,10 @@ def least(a: Size, b: Size) -> Size:
     return _atom("least", (a, b), Bounds(slow.slopes, min(slow.low, fast.low), high))
 
 
+def greatest(a: Size, b: Size) -> Size:
+    return -least(-a, -b)
+
+
 @lru_cache(SIZES_KEPT)
 def at_most(size: Size, tops: tuple[int, ...]) -> int:
     """A number that `size` does not pass while no symbol passes its top."""
@@ -175,7 +179,7 @@ def _source(size: Size) -> str:
 
 def evaluator(sizes: Sequence[Size]) -> Callable[[Sequence[int]], tuple[int, ...]]:
     """A function from the symbols' values to these sizes'. It is compiled, to be quick."""
-    forms = {"symbol": "symbols[{}]", "quotient": "{} // {}", "least": "min({}, {})"}
+    forms = {"symbol": "symbols[{}]", "quotient": "{} // {}", "least": "{0} if {0} < {1} else {1}"}
     lines = [
         f"a{atom.age} = " + forms[atom.kind].format(*map(_source, atom.operands))
         for atom in _atoms_in(sizes)

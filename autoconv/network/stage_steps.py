@@ -1,7 +1,7 @@
 """The steps that compute each kind of stage."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from functools import reduce
 from itertools import count, product
 from typing import Any
@@ -33,8 +33,7 @@ SIMPLE_CYCLES, PORT_CYCLES = 0.06, 0.12
 TURNED_WIDTH = 64  # of a block that is transposed, which leaves it rows enough for vectors
 LONGEST_VECTOR = 16  # elements
 
-# Only a layer's stream has integers. It raises these once its state is whole again.
-overflows_met: ContextVar[list[OverflowError]] = ContextVar("overflows_met")
+overflows = threading.local()  # of integers, which a layer's stream raises once its state is whole
 
 
 def all_kernels() -> Iterator[tuple[str, ...]]:
@@ -147,8 +146,8 @@ def _deferring_overflow(function: Callable[..., None]) -> Callable[..., None]:
     def step(*arguments: Any) -> None:
         try:
             function(*arguments)
-        except OverflowError as error:
-            overflows_met.get().append(error)
+        except OverflowError:
+            overflows.met = True
 
     return step
 

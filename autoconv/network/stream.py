@@ -187,7 +187,7 @@ class Stream:
             results, views = (self._allocators.get(counts) or self._new_allocator(counts))()
         if sizes:
             try:
-                flow.take(count, chunks, views, sizes, counts, closing)
+                flow.take(count, chunks, views, sizes, closing)
             except BaseException:
                 self._usual, self._is_torn = None, True
                 raise
@@ -196,7 +196,7 @@ class Stream:
         with np.errstate(over="ignore"):
             for part, result in zip(parts, results or (), strict=False):
                 part[...] = result
-        return flow.streaming.trace.container(parts)
+        return self._finish(parts)
 
     def __getstate__(self) -> dict[str, Any]:
         flow = self._flow

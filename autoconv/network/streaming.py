@@ -25,7 +25,7 @@ from .partitions import in_parts
 from .program import Program
 from .recording import Recording
 from .schedule import Schedule, given_layouts
-from .sizes import Assumptions, Size, bounds, evaluator, least, period, symbol
+from .sizes import Assumptions, Size, bounds, evaluator, greatest, least, period, symbol
 from .stages import Run, Stage, staged, with_own_outputs
 from .tracing import ORDINARY_ORDER, Argument, Result, Trace, trace
 
@@ -120,7 +120,7 @@ def _exactly(stage: Stage, samples: Size) -> Size:
     at_once = ceil(bounds(window.outputs_from(needed)).high)  # when the last of them comes
     gate = (samples - needed + 1) * max(1, at_once)
     # It stays above the bound that room is made for, also where it is negative.
-    return least(outputs, -least(-gate, -_at_least(stage, samples)))
+    return least(outputs, greatest(gate, _at_least(stage, samples)))
 
 
 def _at_least(stage: Stage, samples: Size) -> Size:
@@ -257,11 +257,13 @@ class Streaming:
             self.graph,
             [(self.run, pacing)],
             (batch, longest),
-            (batch, longest),
+            (),
             self.chooser,
             layouts,
         )
-        return Program(schedule, inputs, self._progress)
+        ends = [(stage.length, self._progress(stage)) for stage in self.outputs]
+        totals = [(greatest(length, 0), greatest(so_far, 0)) for length, so_far in ends]
+        return Program(schedule, inputs, self._progress, totals)
 
 
 def symbol_or_one(view: View) -> Size:

@@ -107,7 +107,9 @@ class Trace:
 
         def with_booleans(arrays: list[np.ndarray]) -> Any:
             pairs = zip(arrays, kinds, strict=True)
-            return self.container([y.astype(BOOL) if is_bool else y for y, is_bool in pairs])
+            return self.container(
+                [y.astype(BOOL, copy=False) if is_bool else y for y, is_bool in pairs]
+            )
 
         return with_booleans if any(kinds) else self.container
 

@@ -89,7 +89,7 @@ class OpenEnds(Plan):
     ) -> None:
         p = self.problem.sized(x, y)
         inputs, rows = ((spoilt[:, None] * n + np.arange(n)).ravel() for n in (p.c_in, p.c_out))
-        plain = p._replace(groups=len(spoilt), interleave=1, out_first=0, out_step=1, out_shift=0)
+        plain = p.unmapped()._replace(groups=len(spoilt))
         for outputs in ends(p):
             origin = outputs.start * p.stride - p.pad_left
             reach = origin + (len(outputs) - 1) * p.stride + p.span
