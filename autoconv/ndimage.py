@@ -13,21 +13,17 @@ from .filtering.images import LEAST_TAP, WORTH_FLOAT32, Pass, filter_image, is_s
 from .filtering.namesakes import INTEGERS, REALS, scipy_ndimage
 from .problem import FLOAT32, FLOAT64
 
-__all__ = [
-    "convolve1d",
-    "correlate1d",
-    "gaussian_filter",
-    "gaussian_filter1d",
-    "uniform_filter",
-    "uniform_filter1d",
-]
-
 NO_SIGMA = 1e-15  # `gaussian_filter` skips an axis whose sigma is no more than this
 DESIGNS_KEPT = 128
 
 
 def __getattr__(name: str) -> Any:
+    """`__all__` too, so that ``import *`` brings what it does from SciPy."""
     return getattr(scipy_ndimage, name)
+
+
+def __dir__() -> list[str]:
+    return scipy_ndimage.__all__
 
 
 def _with_weights(
@@ -89,6 +85,11 @@ def _each(value: Any, count: int) -> Sequence[Any]:
         return [value] * count
     listed = list(value)
     return listed if len(listed) == count else ()
+
+
+def _lasting(*settings: Any) -> list[Any]:
+    """Iterators as lists, since SciPy may have to read them after us."""
+    return [list(each) if hasattr(each, "__next__") else each for each in settings]
 
 
 def _per_axis(rank: int, axes: Any, *settings: Any) -> list[tuple[Any, ...]]:
@@ -192,6 +193,7 @@ def gaussian_filter(
            [255, 255, 255]], dtype=uint8)
     """
     x = np.asarray(input)
+    sigma, order, mode, radius = _lasting(sigma, order, mode, radius)
     settings = _per_axis(x.ndim, axes, sigma, order, mode, radius)
     used = [each for each in settings if not isinstance(each[1], REALS) or each[1] > NO_SIGMA]
     if (y := _gaussians(x, used, output, cval, truncate)) is not None:
@@ -254,7 +256,7 @@ def uniform_filter(
     axes: Any = None,
 ) -> np.ndarray:
     """``scipy.ndimage.uniform_filter``: `uniform_filter1d` along several axes, in one pass."""
-    x = np.asarray(input)
+    x, (size, origin, mode) = np.asarray(input), _lasting(size, origin, mode)
     used = [
         (axis, int(width) if isinstance(width, REALS) else width, *rest)
         for axis, width, *rest in _per_axis(x.ndim, axes, size, origin, mode)

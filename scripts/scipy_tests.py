@@ -46,7 +46,7 @@ class Swap:
         # The tests look functions up in this table, to mark the array libraries that they support.
         capabilities = getattr(_array_api, "xp_capabilities_table", {})
         for ours, theirs in (signal, scipy.signal), (ndimage, scipy.ndimage):
-            for name in ours.__all__:
+            for name in set(vars(ours)) & set(theirs.__all__) - {"windows"}:
                 capabilities[getattr(ours, name)] = capabilities.get(getattr(theirs, name))
                 setattr(theirs, name, getattr(ours, name))
 

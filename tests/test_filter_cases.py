@@ -153,7 +153,7 @@ def test_what_is_no_fir_job_is_scipys(rng):
     assert_array_equal(signal.lfilter(b, a, x), scipy.signal.lfilter(b, a, x))
     assert_array_equal(signal.filtfilt(b, a, x), scipy.signal.filtfilt(b, a, x))
     assert_array_equal(signal.decimate(x, 4), scipy.signal.decimate(x, 4))
-    assert signal.convolve(2, 3) == autoconv.convolve(2, 3) == 6
+    assert signal.convolve(2, 3) == 6
     assert autoconv.convolve(np.array([2**70], object), [3]).tolist() == [3 * 2**70]
     assert signal.fftconvolve(np.longdouble(x), x).dtype == np.longdouble
 
@@ -164,7 +164,7 @@ def test_ours_may_take_their_namesakes_places(monkeypatch):
     monkeypatch.setattr(np, "convolve", autoconv.convolve)
     monkeypatch.setattr(scipy.signal, "lfilter", signal.lfilter)
     monkeypatch.setattr(scipy.ndimage, "correlate1d", ndimage.correlate1d)
-    assert np.convolve(2, 3) == 6
+    assert np.convolve(np.longdouble(2), 3) == 6
     assert scipy.signal.lfilter([1], [1, -1], [1.0, 1]).tolist() == [1, 2]
     assert scipy.ndimage.correlate1d([], [1]).size == 0
 
@@ -219,12 +219,44 @@ def test_flat_regions_keep_their_value(kind, shape, rng):
 def test_large_integer_images_are_within_a_level(kind, rng):
     info = np.iinfo(kind)
     x = rng.integers(info.min, info.max, (170, 230, 3), kind, endpoint=True)
-    for name, width in ("gaussian_filter", 1.5), ("gaussian_filter", 9), ("uniform_filter", 7):
+    for name, width in *(("gaussian_filter", s) for s in (0.2, 0.3, 1.5, 9)), ("uniform_filter", 7):
         ours, theirs = (getattr(m, name)(x, width, axes=(0, 1)) for m in (ndimage, scipy.ndimage))
         assert np.abs(np.int32(ours) - theirs).max() <= 1
 
 
+@pytest.mark.parametrize("length", [50, 30_000])
+@pytest.mark.parametrize("taps", [25, 425, 1025])
+def test_flat_regions_under_float32_taps(length, taps):
+    for x in np.full(length, 255, np.uint8), np.full(length, 60_001, np.uint16):
+        assert_array_equal(ndimage.correlate1d(x, np.ones(taps, np.float32) / taps), x)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e20])
+def test_filtfilt_with_taps_whose_squares_are_out_of_range(scale, rng):
+    b, x = np.float32([scale, 2 * scale]), np.float32(rng.random(50) / scale)
+    one = np.float32(1)
+    assert_allclose(signal.filtfilt(b, one, x), scipy.signal.filtfilt(b, one, x), rtol=1e-5)
+
+
+def test_settings_as_small_integers_and_iterators():
+    wanted = scipy.ndimage.correlate1d(X, np.ones(300), origin=1)
+    assert_allclose(ndimage.correlate1d(X, np.ones(300), origin=np.int8(1)), wanted)
+    assert_array_equal(ndimage.gaussian_filter(X, iter([0])), X)
+    assert_array_equal(ndimage.uniform_filter(X, iter([1])), X)
+
+
+def test_every_way_of_importing():
+    found = {}
+    exec("from autoconv.signal import *; from autoconv.signal.windows import hann", found)
+    assert (found["firwin"], found["lfilter"]) == (scipy.signal.firwin, signal.lfilter)
+    assert found["hann"] is scipy.signal.windows.hann
+    exec("from autoconv.ndimage import *", found)
+    assert (found["label"], found["convolve1d"]) == (scipy.ndimage.label, ndimage.convolve1d)
+    assert "butter" in dir(signal)
+
+
 def test_integers_do_not_wrap():
+    assert autoconv.convolve(np.int8([100, 100]), np.int8(3)).tolist() == [300, 300]
     assert ndimage.correlate1d(np.int8([100, -100, 3]), [2]).tolist() == [127, -128, 6]
     assert ndimage.correlate1d([np.nan, 1e30, -1e30], [1], output="uint8").tolist() == [0, 255, 0]
     loud = np.int16([30_000, -30_000] * 10)

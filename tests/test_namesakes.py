@@ -14,6 +14,10 @@ from autoconv import ndimage, signal
 from autoconv.filtering import boxes, images, namesakes, pairs, pieces, polyphase, routes
 
 TRIALS = int(os.environ.get("AUTOCONV_TRIALS", 120))  # of each function, on each route
+SIGNAL = ["convolve", "correlate", "fftconvolve", "oaconvolve", "lfilter", "filtfilt", "upfirdn"]
+SIGNAL += ["resample_poly", "decimate", "savgol_filter"]
+NDIMAGE = ["correlate1d", "convolve1d", "gaussian_filter1d", "gaussian_filter"]
+NDIMAGE += ["uniform_filter1d", "uniform_filter"]
 FLOATS = "ffddFD"
 NDIMAGE_MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-mirror", "grid-wrap"]
 BOUNDARIES = ["constant", "wrap", "edge", "smooth", "symmetric", "reflect", "line"]
@@ -39,7 +43,7 @@ def handed_over(monkeypatch):
 
     monkeypatch.setattr(namesakes.Namesakes, "__getattribute__", noting)
     yield
-    assert sum(name in signal.__all__ + ndimage.__all__ for name in names) <= TRIALS // 5
+    assert sum(name in SIGNAL + NDIMAGE for name in names) <= TRIALS // 5
 
 
 @pytest.fixture(params=["boxes", "dispatcher"])
@@ -150,8 +154,8 @@ def coarsest(*arrays):
     ("ours", "theirs", "name"),
     [
         *((autoconv, np, name) for name in ("convolve", "correlate")),
-        *((signal, scipy.signal, name) for name in signal.__all__),
-        *((ndimage, scipy.ndimage, name) for name in ndimage.__all__),
+        *((signal, scipy.signal, name) for name in SIGNAL),
+        *((ndimage, scipy.ndimage, name) for name in NDIMAGE),
     ],
 )
 def test_signatures(ours, theirs, name):
@@ -159,6 +163,7 @@ def test_signatures(ours, theirs, name):
         found = inspect.signature(getattr(module, name)).parameters.values()
         return [(each.name, each.kind, each.default) for each in found]
 
+    assert getattr(ours, name).__module__.startswith("autoconv")
     wanted, extra = parameters(theirs), parameters(ours)[len(parameters(theirs)) :]
     assert parameters(ours)[: len(wanted)] == wanted
     assert all(kind == inspect.Parameter.KEYWORD_ONLY for _, kind, _ in extra)

@@ -31,18 +31,12 @@ ON_SHORT_LINES = 32  # at most, beside the products that it is behind on each of
 SHORT_LINE, PRODUCTS_A_LINE = 1024, 16_000
 KERNELS_A_LINE = 4  # transforms are of little use on fewer
 
-_ONE = np.ones(1)
 _ONE_PLACE = Extent(1, 1, 0, 0)
 
 
-def _nudge(real: np.dtype, taps: int) -> float:
+def nudge(real: np.dtype, taps: int) -> float:
     """A bound on the relative error of a sum of positive terms, and of its taps."""
     return FLOAT64_NUDGE if real == FLOAT64 else (taps + 2) * float(np.finfo(real).eps) / 2
-
-
-def truncates_well(dtype: np.dtype, real: np.dtype, taps: int) -> bool:
-    """Whether sums in `real` tell a flat region's value from those below it."""
-    return dtype.kind not in "iu" or _nudge(real, taps) * np.iinfo(dtype).max <= 0.25
 
 
 def _range(dtype: np.dtype) -> tuple[float, float]:
@@ -132,7 +126,8 @@ def _launcher(
     narrows, truncates = y == FLOAT32 != real, y.kind != "f"
     sweeps, terms, divisors = _sweeps(boxes, pitches, whole, narrows, truncates)
     offsets, own_taps = map(np.array, zip(*terms, strict=True))
-    nudge = _nudge(real, max(sum(one.terms) for one in filters))
+    of_taps = nudge(FLOAT32, 0) * (taps == FLOAT32)  # which may not quite add up to one
+    error = max(nudge(real, max(sum(one.terms) for one in filters)), of_taps)
     spread = len(offsets) * machine.isa().lanes(itemsize)
     job = BoxJob(
         sides=np.array(sides),
@@ -144,7 +139,7 @@ def _launcher(
         read_taps=linker.address("boxes.mover", itemsize, taps.name, False),
         backward=int(backward),
         checks_taps=int(checks_taps),
-        numbers=np.array([cval, nudge, *_range(y), *divisors], real),
+        numbers=np.array([cval, error, *_range(y), *divisors], real),
         offsets=offsets,
         taps_at=scratch.take(len(offsets)),
         spread_at=scratch.take(spread) if any(sweep.slides for sweep in sweeps) else 0,
@@ -279,24 +274,24 @@ def plan(
 
 
 @lru_cache(dispatch.PLANS_KEPT)
-def _copier(x: Form, y: Form, sums: np.dtype, divisor: int, threads: int) -> Run | None:
+def _copier(x: Form, y: Form, one: Form, sums: np.dtype, divisor: int, threads: int) -> Run | None:
     axis = y.outermost_first(range(len(y.shape)))[0]
-    nothing = Fir(axis, 1, 0, y.shape[axis], divisor=divisor)
-    return plan(x, y, Form.of(_ONE), (nothing,), sums, threads)
+    return plan(x, y, one, (Fir(axis, 1, 0, y.shape[axis], divisor=divisor),), sums, threads)
 
 
 def converted(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A copy that lies as `x` does."""
-    y = np.empty_like(x, dtype)
-    if copy := _copier(Form.of(x), Form.of(y), dtype, 1, pool.threads):
-        copy(x, y, _ONE)
+    y, one = np.empty_like(x, dtype), np.ones(1)
+    if copy := _copier(*map(Form.of, (x, y, one)), dtype, 1, pool.threads):
+        copy(x, y, one)
     else:
         y[...] = x
     return y
 
 
-def finish(sums: np.ndarray, y: np.ndarray, divisor: int) -> None:
-    """Store sums from elsewhere as a box's would be."""
-    store = _copier(Form.of(sums), Form.of(y), sums.dtype, divisor, pool.threads)
+def finish(sums: np.ndarray, y: np.ndarray, taps: np.dtype, divisor: int) -> None:
+    """Store sums from elsewhere as a box's would be, under taps of that dtype."""
+    one = np.ones(1, FLOAT32 if taps == FLOAT32 else FLOAT64)
+    store = _copier(*map(Form.of, (sums, y, one)), sums.dtype, divisor, pool.threads)
     assert store
-    store(sums, y, _ONE)
+    store(sums, y, one)

@@ -30,6 +30,8 @@ WORTH_FLOAT32 = 1 << 14  # samples; on fewer it saves little, and float64 gives 
 WORTH_CHECKING = 1 << 12  # samples; fewer are copied to `output` sooner than it is checked
 # Within these, float32 holds a tap with all its digits, and its products with images too.
 LEAST_TAP, LARGEST_TAP = 1e-25, 1e3
+LARGEST_FLOAT32 = float(np.finfo(FLOAT32).max)
+NARROW_FILTER = 7  # taps, of which the middle one may be nearly all
 
 # An axis, the number of taps, the origin, the mode, whether the taps are reversed, and a divisor.
 # It is a plain tuple, since making a named one would show on short signals.
@@ -44,20 +46,30 @@ def is_smoothing(taps: np.ndarray) -> bool:
 
 def _fir(shape: Shape, one: Pass, cval: complex) -> Fir | None:
     axis, taps, origin, mode, backward, divisor = one
-    before = (taps - 1) // 2 - origin if backward else taps // 2 + origin
+    before = (taps - 1) // 2 - int(origin) if backward else taps // 2 + int(origin)
     if not is_axis(axis, len(shape)) or not 0 <= before < taps or mode not in BOUNDARY_OF_MODE:
         return None
     axis, boundary = int(axis) % len(shape), BOUNDARY_OF_MODE[mode]
     fill = cval if boundary == "constant" else 0
-    return Fir(axis, taps, int(before), shape[axis], backward, boundary, fill, divisor=divisor)
+    return Fir(axis, taps, before, shape[axis], backward, boundary, fill, divisor=divisor)
+
+
+def _truncates_well(dtype: np.dtype, firs: tuple[Fir, ...]) -> bool:
+    """Whether sums in float32 leave an integer result within a level of those in float64."""
+    if dtype.kind not in "iu":
+        return True
+    if len(firs) > 1:  # a level gained on one axis must not come through the next one whole
+        are_wide = all(fir.taps > NARROW_FILTER or fir.divisor > 1 for fir in firs)
+        if dtype.itemsize > 1 or not are_wide:
+            return False
+    return boxes.nudge(FLOAT32, max(fir.taps for fir in firs)) * np.iinfo(dtype).max <= 0.25
 
 
 def _sums(x: np.dtype, y: np.dtype, firs: tuple[Fir, ...], smooths: bool) -> np.dtype:
     """float32 where that loses nothing that the result could hold."""
-    most_taps = max(fir.taps for fir in firs)
     are_narrow = all(real_type(d).char == "f" or d.itemsize <= 2 for d in (x, y))
-    fills_fit = all(not abs(fir.cval) > np.finfo(FLOAT32).max for fir in firs)
-    is_single = smooths and are_narrow and fills_fit and boxes.truncates_well(y, FLOAT32, most_taps)
+    fills_fit = all(not abs(fir.cval) > LARGEST_FLOAT32 for fir in firs)
+    is_single = smooths and are_narrow and fills_fit and _truncates_well(y, firs)
     real = FLOAT32 if is_single else FLOAT64
     return np.promote_types(real, np.complex64) if y.kind == "c" else real
 

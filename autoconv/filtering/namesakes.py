@@ -24,7 +24,7 @@ class Namesakes:
         self._package, self._definers = package, definers
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # tools probe modules for such names
+        if name.startswith("_") and name != "__all__":  # tools probe modules for such names
             raise AttributeError(name)
         found = getattr(importlib.import_module(self._package), name)
         if _is_ours(found):  # a program has put ours in its place, but not where it is defined

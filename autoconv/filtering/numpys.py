@@ -33,6 +33,8 @@ def _either(a: Any, v: Any, mode: Any, jobs: dict[str, Job], numpys: Any) -> np.
         )
         if compute:
             return compute(a, v)
+    if jobs is _CONVOLUTIONS and 0 in (a.ndim, v.ndim):  # which takes a number as an array of one
+        return convolve(np.atleast_1d(a), np.atleast_1d(v), mode)
     return numpys(a, v, mode)
 
 

@@ -61,7 +61,7 @@ def _converting(
         if y.dtype == sums and fir.divisor == 1:
             apply(samples, results, taps, inner, sums)
         else:
-            boxes.finish(filtered(samples, taps, inner, sums), results, fir.divisor)
+            boxes.finish(filtered(samples, taps, inner, sums), results, taps.dtype, fir.divisor)
 
 
 def _by_parts(fir: Fir, sums: np.dtype, x: np.ndarray, y: np.ndarray, taps: np.ndarray) -> None:

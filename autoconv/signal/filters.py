@@ -14,6 +14,7 @@ from ..problem import FLOAT64
 from ..runtime.subnormals import keeps_subnormals
 
 BOUNDARY_OF_PADTYPE = {"odd": "antireflect", "even": "reflect", "constant": "edge", None: "edge"}
+SQUARABLE = 1e12  # products of taps within this factor of one are well inside float32's range
 PADLENS_A_TAP = 3  # SciPy's default
 
 
@@ -129,12 +130,12 @@ def filtfilt(
         and reach
         and x.size
         and (dtype := _filtfilt_dtype(b, a, x)).char in "fdFD"
-        and np.isfinite(b).all()
+        and 1 / SQUARABLE < np.abs(taps := _taps(b, a, x, dtype)).max() < SQUARABLE
     ):
         return scipy_signal.filtfilt(b, a, x, axis, padtype, padlen, method, irlen)
 
     # Both passes together are one filter, wherever they read no further than the padding.
-    axis, length, taps = int(axis) % x.ndim, x.shape[axis], _taps(b, a, x, dtype)
+    axis, length = int(axis) % x.ndim, x.shape[axis]
     wide = taps.astype(np.promote_types(taps.dtype, FLOAT64))
     both = convolve(wide, wide[::-1], "full").astype(taps.dtype)
     fir = Fir(axis, len(both), reach, length, boundary=BOUNDARY_OF_PADTYPE[padtype])
