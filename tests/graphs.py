@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import erf, expit
 
 import autoconv
-from autoconv.network import pacing, stages
+from autoconv.network import pacing, stages, teams
 
 SHORTEST = 12  # samples that every value keeps of the shortest input
 CHANNELS = 1, 2, 3, 8, 16, 20, 32
@@ -190,10 +190,12 @@ class RandomGraph:
 @contextmanager
 def short_stretches(outputs):
     """Makes a short signal go as a long one does: in many stretches, and on separate threads."""
-    settings = {"FEWEST_OUTPUTS": outputs, "MOST_OUTPUTS": outputs, "SPANS_A_STRETCH": 0}
-    settings |= {"SHARING_IS_SLOWER": 9, "useful_threads": lambda cycles, threads: threads}
     with (
-        mock.patch.multiple(pacing, **settings),
+        mock.patch.multiple(
+            pacing, FEWEST_OUTPUTS=outputs, MOST_OUTPUTS=outputs, SPANS_A_STRETCH=0
+        ),
+        mock.patch.object(teams, "useful_threads", lambda cycles, threads: threads),
+        mock.patch.object(teams, "_cycles_of_a_span", lambda extents, spans: 0),
         mock.patch.object(stages, "is_short", lambda node, tops: False),
     ):
         yield

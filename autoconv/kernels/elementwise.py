@@ -31,10 +31,11 @@ from .network_records import (
 )
 from .ports import record_in
 from .records import Array, Ints, Operands, Reals, Word
+from .register_tile import CACHE_LINE
 from .values import Axis, Span
-from .vectors import Int, Pointer, repeat
+from .vectors import Int, Pointer, repeat, target
 
-BLOCKS_AHEAD = 4
+LINES_AHEAD = 6
 instruction_at = record_in(Instruction, len(Instruction._fields))
 
 
@@ -72,8 +73,10 @@ def spread_first(to: Pointer, source: Pointer) -> None:
 @inline
 def fetch_ahead(place: Strided, block: Block) -> None:
     """A turned block takes a little from each of more lines than the hardware can follow."""
-    for column in repeat(0, block.columns):
-        (place.data + (column * place.column_step + BLOCKS_AHEAD * block.rows)).prefetch(level=2)
+    line = CACHE_LINE // target.itemsize
+    for row in repeat(LINES_AHEAD * line, block.rows + LINES_AHEAD * line, line):
+        for column in repeat(0, block.columns):
+            (place.data + (column * place.column_step + row)).prefetch(level=2)
 
 
 @kernel

@@ -46,12 +46,12 @@ def places_in(run: Run, pacing: Pacing, usual: dict[Stage, int]) -> dict[Stage, 
     """`usual` has the stages' lengths."""
     places = {}
     for stage in run.stages:
-        most, items = pacing.paces[stage].most, pacing.items if stage.last.batched else 1
-        outputs = max(1, min(most, ceil_div(usual[stage], pacing.spans)))
+        most, items = pacing.paces[stage].most, pacing.team.items if stage.last.batched else 1
+        outputs = max(1, min(most, ceil_div(usual[stage], pacing.team.spans)))
         if outputs > ROUNDED_FROM:
             outputs = top_of(outputs - (outputs >> DIGITS + 1), DIGITS)  # to about the nearest
-        launches = usual[stage] / outputs * pacing.groups / pacing.threads
-        places[stage] = Place(most, outputs, items, pacing.inner_threads, launches)
+        launches = usual[stage] / outputs * pacing.team.groups / pacing.team.threads
+        places[stage] = Place(most, outputs, items, pacing.team.sharers, launches)
     return places
 
 

@@ -83,16 +83,11 @@ def _text(node: Node) -> str:
 
 
 def _run_text(pacing: Pacing) -> str:
-    way = "Depth first, a stretch at a time" if pacing.stretch or pacing.groups > 1 else "Whole"
-    if pacing.threads > 1:
-        return (
-            f"{way}; {pacing.threads} threads take {pacing.groups * pacing.spans} separate parts:"
-        )
-    return (
-        f"{way}; up to {pacing.inner_threads} threads share each step:"
-        if pacing.inner_threads > 1
-        else f"{way}:"
-    )
+    _, sharers, groups, spans, threads = pacing.team
+    way = "Depth first, a stretch at a time" if pacing.stretch or groups > 1 else "Whole"
+    if threads > 1:
+        return f"{way}; {threads} threads take {groups * spans} separate parts:"
+    return f"{way}; up to {sharers} threads share each step:" if sharers > 1 else f"{way}:"
 
 
 def explained(schedule: Schedule, symbols: Sequence[int]) -> NetworkExplanation:
@@ -118,13 +113,13 @@ def explained(schedule: Schedule, symbols: Sequence[int]) -> NetworkExplanation:
             )
 
         memories = (
-            (local.places, pacing.threads),
-            (local.homes, pacing.threads),
+            (local.places, pacing.team.threads),
+            (local.homes, pacing.team.threads),
             (schedule.store.places, 1),
         )
         return RunExplanation(
             _run_text(pacing), list(map(step, run.stages))
-        ), pacing.threads * local.size
+        ), pacing.team.threads * local.size
 
     for run, pacing in schedule.runs:
         explanation, size = explained_run(run, pacing)

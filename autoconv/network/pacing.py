@@ -1,4 +1,4 @@
-"""How a run goes through a whole signal: its threads, its stretches and the room that they need.
+"""How a run goes through a whole signal: its stretches and the room that they need.
 
 A run has a clock, whose unit is the shortest time in which every stage has a whole number of
 outputs. Each pass moves it on by a stretch, and a stage then computes up to
@@ -11,27 +11,21 @@ from one stretch to repay fetching its weights, so it works only once in a `peri
 
 from collections.abc import Container
 from dataclasses import dataclass
-from math import ceil, gcd, lcm
+from math import ceil, lcm
 from typing import NamedTuple
 
 from .. import machine
-from ..problem import ceil_div, round_up
-from ..runtime.launcher import TASKS_A_THREAD, useful_threads
+from ..problem import ceil_div
 from .graph import BATCH, Node
 from .sizes import at_most
 from .stages import Run, Stage
+from .teams import Extent, Team, team_for
 
 FEWEST_OUTPUTS = 1024  # of a stage in a pass; fewer leave a transform's blocks of tiles half empty
 MOST_OUTPUTS = 16384  # more save no time between stages
 SPANS_A_STRETCH = 16  # so that little of what a layer reads is history
 VALUES_IN_CACHE = 4  # that a few neighbouring stages have in use
-OUTPUTS_FOR_WEIGHTS = 192  # with fewer, threads are better off dividing large weights among them
-HARDLY_REPEATED = 0.015  # of the work, where threads' spans overlap
-CYCLES_TO_SHARE = 8000  # a stage among threads, with the lines that then change cores
-SHARING_IS_SLOWER = 1.05  # besides, as its tasks never come out even
-CYCLES_A_SPAN = 500_000  # a shorter one is not cut further just to balance the threads
 EVENED_PASSES = 4  # up to so many are made equally long
-TERMS_A_CYCLE, CYCLES_A_RESULT = 40, 0.2  # roughly, which is enough to choose the threads
 
 
 class Pace(NamedTuple):
@@ -53,11 +47,7 @@ class Room(NamedTuple):
 class Pacing:
     paces: dict[Stage, Pace]
     rooms: dict[Node, Room]
-    items: int  # of the batch, in one task
-    inner_threads: int  # that share each stage
-    groups: int = 1  # of items
-    spans: int = 1  # of time; a task is a group by a span
-    threads: int = 1  # that take separate tasks
+    team: Team
     stretch: int = 0  # units of the clock in a pass; 0 if one pass does everything
     out_of_step: Container[tuple[Stage, Stage]] = ()  # in a stream: a stage, and a reader that lags
 
@@ -67,15 +57,6 @@ def room_for(capacity: int, history: int) -> Room:
     if 4 * history <= capacity - history:
         return Room(capacity, history)
     return Room(2 * capacity, history, is_shared=False)
-
-
-def _weights_of(stage: Stage) -> int:
-    return stage.last.setting[1].weight.size if stage.last.operation == "layer" else 0
-
-
-def _cycles_an_output(stage: Stage) -> float:
-    results = sum(node.channels for node in stage.nodes)
-    return _weights_of(stage) / stage.window.up / TERMS_A_CYCLE + CYCLES_A_RESULT * results
 
 
 def wanted_outputs(run: Run) -> dict[Stage, int]:
@@ -135,87 +116,39 @@ def _rooms(
     return rooms
 
 
-def _spans(groups: int, threads: int, repeated: float, tasks: int) -> int:
-    """How many make tasks that keep the threads equally busy. Each cut repeats a share of work."""
-    if groups >= 2 * TASKS_A_THREAD * threads or threads == 1:
-        return 1
-    spans = threads // gcd(groups, threads)
-    while 2 * groups * spans <= tasks and 2 * spans * repeated <= HARDLY_REPEATED:
-        spans *= 2
-    return spans
-
-
-def _cycles_of_a_span(
-    run: Run, tops: dict[Stage, int], spans: int, behind: dict[Stage, int], ahead: dict[Stage, int]
-) -> float:
-    """Of the longest. Beyond each end that is not the signal's, it repeats its neighbour's work."""
-
-    def with_ends(left: bool, right: bool) -> float:
-        total = 0.0
-        for stage in run.stages:
-            more = max(0, right * ahead[stage] - left * behind[stage])
-            total += _cycles_an_output(stage) * min(tops[stage], tops[stage] / spans + more)
-        return total
-
-    return max(with_ends(spans > 1, spans > 2), with_ends(spans > 2, spans > 1))
-
-
 def pace_whole(run: Run, symbols: tuple[int, ...], threads: int) -> Pacing:
     """For batches and lengths up to these."""
     stages = run.stages
     tops = {stage: max(1, at_most(stage.length, symbols)) for stage in stages}
-    batch = max(1, symbols[BATCH]) if stages[-1].last.batched else 1
+    batch = max(1, symbols[BATCH]) if any(stage.last.batched for stage in stages) else 1
     if not run.producers:
-        return Pacing({stage: Pace(tops[stage]) for stage in stages}, {}, batch, threads)
+        return Pacing({stage: Pace(tops[stage]) for stage in stages}, {}, Team(batch, threads))
 
-    unit = lcm(*(stage.rate.denominator for stage in stages))
+    unit, wanted = lcm(*(stage.rate.denominator for stage in stages)), wanted_outputs(run)
     per_unit = {stage: int(stage.rate * unit) for stage in stages}
-    units = max(
-        ceil_div(tops[stage], per_unit[stage]) for stage in stages if run.stored & {*stage.writes}
-    )
     behind, ahead = _leads(run, per_unit, dict.fromkeys(stages, 1))
-    halo = {stage: max(0, ahead[stage] - behind[stage]) for stage in stages}
-    cycles = sum(_cycles_an_output(stage) * tops[stage] for stage in stages)
-    repeated = sum(_cycles_an_output(stage) * halo[stage] for stage in stages) / cycles
-    wanted, threads = wanted_outputs(run), useful_threads(batch * cycles, threads)
+    extents = {s: Extent(tops[s], wanted[s], -behind[s], ahead[s]) for s in stages}
+    team = team_for(extents, batch, threads)
 
-    def groups_for(inner_threads: int, multiple: int) -> int:
-        items = max(1, min(inner_threads * wanted[stage] // tops[stage] for stage in stages))
-        return min(batch, round_up(ceil_div(batch, items), multiple))
-
-    groups = groups_for(1, threads)
-    tasks = min(TASKS_A_THREAD * threads, int(batch * cycles / CYCLES_A_SPAN))
-    spans, inner_threads = _spans(groups, threads, repeated, tasks), 1
-    heavy = [
-        s for s in stages if _weights_of(s) * s.last.dtype.itemsize > machine.profile().level_2 // 2
-    ]
-    apart = batch * _cycles_of_a_span(run, tops, spans, behind, ahead) * spans / threads
-    sharing = (batch * _cycles_an_output(stage) * tops[stage] for stage in stages)
-    together = sum(min(own, own / threads + CYCLES_TO_SHARE) for own in sharing)
-    if apart > together * SHARING_IS_SLOWER or any(
-        batch * tops[stage] < threads * OUTPUTS_FOR_WEIGHTS for stage in heavy
-    ):
-        groups, spans, inner_threads, threads = groups_for(threads, 1), 1, threads, 1
-    team = ceil_div(batch, groups), inner_threads, groups, spans, threads
-
-    stretch = min(ceil_div(inner_threads * wanted[stage], per_unit[stage]) for stage in stages)
-    span = ceil_div(units, spans)
+    ends = (stage for stage in stages if stage.last in run.stored)
+    span = ceil_div(max(ceil_div(tops[stage], per_unit[stage]) for stage in ends), team.spans)
+    in_all = {s: min(tops[s], (span + 1) * per_unit[s] + extents[s].halo) for s in stages}
+    wanted = {stage: team.sharers * outputs for stage, outputs in wanted.items()}
+    stretch = min(ceil_div(wanted[stage], per_unit[stage]) for stage in stages)
     passes = max(1, round(span / stretch))
-    if passes == spans == 1:
-        paces = {
-            stage: Pace(min(tops[stage], span * per_unit[stage] + halo[stage])) for stage in stages
-        }
-        return Pacing(paces, {n: Room(tops[stage]) for n, stage in run.producers.items()}, *team)
+    if passes == team.spans == 1:
+        rooms = {node: Room(tops[stage]) for node, stage in run.producers.items()}
+        return Pacing({stage: Pace(in_all[stage]) for stage in stages}, rooms, team)
     if passes <= EVENED_PASSES:
-        stretch = ceil_div(span + 1 + max(ceil_div(halo[s], per_unit[s]) for s in stages), passes)
+        halo = max(ceil_div(extents[stage].halo, per_unit[stage]) for stage in stages)
+        stretch = ceil_div(span + 1 + halo, passes)
 
     a_pass = {stage: per_unit[stage] * stretch for stage in stages}
-    lacking = {s: min(inner_threads * wanted[s] // a_pass[s], passes) for s in stages}
+    lacking = {stage: min(wanted[stage] // a_pass[stage], passes) for stage in stages}
     periods = {stage: 1 << max(0, lacking[stage].bit_length() - 1) for stage in stages}
     _, ahead = _leads(run, a_pass, periods)
-    paces = {}
-    for stage in stages:
-        in_all = min(tops[stage], (span + 1) * per_unit[stage] + halo[stage])
-        most = min(periods[stage] * a_pass[stage], in_all)
-        paces[stage] = Pace(most, per_unit[stage], ahead[stage], periods[stage])
-    return Pacing(paces, _rooms(run, paces, stretch, tops), *team, stretch)
+    paces = {
+        s: Pace(min(periods[s] * a_pass[s], in_all[s]), per_unit[s], ahead[s], periods[s])
+        for s in stages
+    }
+    return Pacing(paces, _rooms(run, paces, stretch, tops), team, stretch)

@@ -187,7 +187,7 @@ class Program:
                 )
             self.buffers[node] = number, buffer
         self._kept += all_steps
-        self._most_threads = max(self._most_threads, pacing.threads, inner.head.threads)
+        self._most_threads = max(self._most_threads, pacing.team.threads, inner.head.threads)
         self.job = records.RunJob(
             stages=np.array(stages, INT64),
             stage_count=len(stages),
@@ -196,8 +196,8 @@ class Program:
                 [words_of(buffer, self._kept) for _, buffer in self.buffers.values()], INT64
             ),
             batched=int(any(stage.batched for stage in stages)),
-            groups=pacing.groups,
-            spans=pacing.spans,
+            groups=pacing.team.groups,
+            spans=pacing.team.spans,
             stretch=pacing.stretch,
             resumes=int(self._progress is not None),
             buffer_states_at=buffer_states_at,
@@ -205,14 +205,16 @@ class Program:
             team_at=team_at,
         )
         cycles = (
-            pacing.threads * sum(map(self.schedule.nanoseconds, run.stages)) / NANOSECONDS_A_CYCLE
+            pacing.team.threads
+            * sum(map(self.schedule.nanoseconds, run.stages))
+            / NANOSECONDS_A_CYCLE
         )
         tasks, scratch = (
-            pacing.groups * pacing.spans,
+            pacing.team.groups * pacing.team.spans,
             ceil_div(values_at + local.size, FLOAT32.itemsize),
         )
         launch = describe_launch(
-            "runs.task", NO_PROBLEM, self.job, tasks, cycles, pacing.threads, scratch
+            "runs.task", NO_PROBLEM, self.job, tasks, cycles, pacing.team.threads, scratch
         )
         self.scratch_start = launch.head.scratch_start // WORD
         return launch

@@ -150,13 +150,13 @@ class Schedule:
         shapes, lifetimes, homes = {}, [], {}
         for node, room in rooms.items():
             if room.is_shared:
-                shapes[node] = self._shape(node, pacing.items, room.capacity)
+                shapes[node] = self._shape(node, pacing.team.items, room.capacity)
                 last = order[run.readers[node][-1][0]]
                 lifetimes.append(Lifetime(node, shapes[node].size, firsts[node], last))
         offsets, size = placed(lifetimes)
         for node, room in rooms.items():
             samples = room.history if room.is_shared else room.capacity
-            shape = self._shape(node, pacing.items, samples)
+            shape = self._shape(node, pacing.team.items, samples)
             homes[node], size = (size, samples, shape), size + shape.size + -shape.size % LINE
         places = {n: (offsets[n], pacing.rooms[n].capacity, shape) for n, shape in shapes.items()}
         return Memory(places, homes, size, hosts)

@@ -27,12 +27,14 @@ from .recording import Recording
 from .schedule import Schedule, given_layouts
 from .sizes import Assumptions, Size, bounds, evaluator, greatest, least, period, symbol
 from .stages import Run, Stage, staged, with_own_outputs
+from .teams import Team, cycles_an_output, cycles_if_shared
 from .tracing import ORDINARY_ORDER, Argument, Result, Trace, trace
 
 CLOCK = 1  # the symbol
 LONG_TIME = 2**12 * 3**3 * 5**2 * 7**2  # is traced, and divides by the strides of any usual network
 LONGEST_PERIOD = 1 << 16
 PROGRAMS_KEPT = 16
+LONE_LAYER = 2  # stages, with the copy of its chunk; its plan knows when threads repay
 
 
 def _following(graph: Graph) -> set[Node]:
@@ -245,6 +247,9 @@ class Streaming:
         """For chunks of up to `longest` on the clock. `table` is only part of the key."""
         fresh = {stage: max(1, ceil(stage.rate * longest)) for stage in self.run.stages}
         paces = {stage: Pace(round_up(most, stage.last.lead)) for stage, most in fresh.items()}
+        each = [batch * cycles_an_output(stage) * outputs for stage, outputs in fresh.items()]
+        if len(each) > LONE_LAYER and cycles_if_shared(each, threads) >= sum(each):
+            threads = 1
         rooms = {}
         for node, (history, at_end) in self._histories.items():
             room = room_for(history + fresh[self.run.producers[node]], history)
@@ -252,7 +257,7 @@ class Streaming:
         inputs = self.inputs + len(self._held.outputs)
         turned = [result.is_channels_last for result in self.trace.results]
         layouts = given_layouts(self.graph, [False] * inputs, turned)
-        pacing = Pacing(paces, rooms, max(batch, 1), threads, out_of_step=self._out_of_step)
+        pacing = Pacing(paces, rooms, Team(max(batch, 1), threads), out_of_step=self._out_of_step)
         schedule = Schedule(
             self.graph,
             [(self.run, pacing)],
