@@ -98,7 +98,7 @@ class Profile(NamedTuple):
     staged_lines: int = 12 << 10  # on their way into or out of a tile transform
     turned_weights: int = 24 << 10  # on their way into blocks of columns
     depthwise_rows: int = 32 << 10  # samples, weights and results of one task
-    elementwise_block: int = 4 << 10  # of each operand of a network's elementwise work
+    elementwise_block: int = 8 << 10  # of each operand of a network's elementwise work
     fourier_chunk: int = 16 << 10  # bins that finish all their remaining passes together
 
     # These are runs of memory long enough for the hardware to fetch ahead.
