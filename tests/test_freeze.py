@@ -2,9 +2,12 @@
 
 import copy
 import io
+import itertools
 import pickle
 import random
-from collections import namedtuple
+import threading
+import types
+from collections import Counter, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -22,6 +25,8 @@ F = nn.functional
 pytestmark = pytest.mark.filterwarnings("error:.*now runs eagerly")
 Pair = namedtuple("Pair", "signal length")
 GAIN = 1.0
+hparams = types.ModuleType("hparams")
+hparams.gain = 1.0
 
 
 @pytest.fixture(autouse=True)
@@ -178,13 +183,15 @@ def test_owns_its_weights_and_results():
 
 
 def _scaled(m, x):
-    return m.block(x) * m.gain * m.config.gains[0] * GAIN
+    return m.block(x) * m.gain * m.config.gains[0] * GAIN * hparams.gain * m.array[0]
 
 
 @pytest.mark.parametrize(
     "change",
     [
         "m.gain = 3.0",
+        "m.array[0] = 3.0",
+        "monkeypatch.setattr(hparams, 'gain', 3.0)",
         "m.config.gains[0] = 3.0",
         "m.block[2].negative_slope = 0.7",
         "m.block[2] = nn.Tanh().eval()",
@@ -199,7 +206,7 @@ def _scaled(m, x):
 def test_later_changes_are_honoured(change, monkeypatch):
     config = type("Config", (), {})()
     config.gains = [1.0]
-    model, x = Model(_scaled, block=block(), gain=1.0, config=config), signal()
+    model, x = Model(_scaled, block=block(), gain=1.0, config=config, array=np.ones(2)), signal()
     frozen = freeze(model)
     before = frozen(x)
     for m in model, frozen:
@@ -239,6 +246,60 @@ def _half(length):
     return length // 2
 
 
+def _writes_to_what_may_be_a_view(m, x):
+    h = m.block(x)
+    h[..., :20].contiguous().mul_(2)
+    return h
+
+
+@dataclass(slots=True)
+class Slotted:
+    count: int = 0
+
+
+@pytest.mark.parametrize(
+    ("state", "advance"),
+    [
+        (Counter(), "c[0] += 1; n = c[0]"),
+        (Slotted(), "c.count += 1; n = c.count"),
+        (bytearray(1), "c[0] += 1; n = c[0]"),
+        (np.zeros(1), "c += 1; n = c[0]"),
+        (torch.zeros(1), "c.numpy()[0] += 1; n = c[0]"),
+        (itertools.count(1), "n = next(c)"),
+    ],
+)
+def test_state_of_any_kind_advances_once_for_each_call(state, advance):
+    def forward(m, x):
+        exec(advance, names := {"c": m.state})
+        return m.block(x) * names["n"]
+
+    model, x = Model(forward, block=block(), state=state), signal()
+    frozen = freeze(model)
+    for calls in 1, 2, 3:
+        assert_close(frozen(x), model.block(x).detach() * calls)
+
+
+def test_a_rehearsal_leaves_other_threads_work_alone():
+    def draw(log):
+        log.append((random.random(), np.random.rand(), float(torch.rand(1))))
+
+    def forward(m, x):
+        pool.submit(others).result()
+        return m.block(x) + torch.randn_like(x)
+
+    class Hidden:  # as another thread's code is from the model
+        def __call__(self):
+            draw(frozen.log)
+
+    others, frozen = Hidden(), freeze(Model(forward, block=block(), log=[]))
+    with ThreadPoolExecutor(1) as executor:
+        pool = type("Pool", (), {"submit": lambda self, work: executor.submit(work)})()
+        frozen(signal())
+        draw(frozen.log)
+    assert [len(set(draws)) for draws in zip(*frozen.log, strict=True)] == [2, 2, 2]
+    assert programs(frozen)
+
+
 def _seeds(m, x):
     torch.manual_seed(1)
     return m.block(x) + torch.randn(1)
@@ -266,6 +327,8 @@ def _seeds(m, x):
         (lambda m, x: m.block(x) * torch.FloatTensor([x.shape[-1]]), "cannot be recorded"),
         (_writes_through_a_view, "another view"),
         (_seeds, "seeds"),
+        (lambda m, x: m.block(x) * getattr(torch, "manual" + "_seed")(7).initial_seed(), "seeds"),
+        (_writes_to_what_may_be_a_view, "another view"),
         (lambda m, x: m.block(x[..., : _half(x.shape[-1])]), "unhashable"),
     ],
 )
@@ -377,6 +440,50 @@ def test_weights_that_are_computed(kind):
     frozen = freeze(model)
     for length in 9, 20:
         check(frozen, model, signal(length))
+    model.load_state_dict({k: v * 3 for k, v in model.state_dict().items()})
+    frozen.load_state_dict(model.state_dict())
+    check(frozen, model, signal())
+    assert_fused_whole(frozen)
+    for _ in range(3):
+        check(frozen[0], model[0], signal())
+    assert frozen[0].forward._captures == 1
+    if kind == "parametrization":
+        nn.utils.parametrize.remove_parametrizations(model[0], "weight")
+        check(frozen, model, signal(9, 1))
+
+
+def test_models_that_deepcopy_refuses_or_leaves_shared():
+    model = Model(lambda m, x: m.path(x), block=block(), lock=threading.Lock(), library=F)
+    model.path, model.cache = (lambda x: model.block(x).relu()), [model.block(x := signal())]
+    model.register_buffer("doubled", model.block[0].weight * 2)
+    frozen, expected = freeze(model), model(x).detach()
+    model.block[0].weight.data.zero_()
+    assert_close(frozen(x), expected)
+
+
+def test_many_changes_do_not_end_capture():
+    frozen, x = freeze(block()), signal()
+    for _ in range(MOST_CAPTURES + 4):
+        frozen.load_state_dict(frozen.state_dict())
+        frozen(x)
+    for _ in range(8):
+        frozen(x)
+    assert programs(frozen) and not frozen.explain().eager
+
+
+def test_strides_follow_the_inputs():
+    frozen = freeze(model := Model(lambda m, x: x + m.block(x), block=block()))
+    for x in torch.randn(2, 30, 4).mT, signal():
+        assert frozen(x).stride() == model(x).stride()
+
+
+def test_a_method_that_convolves_is_captured_whatever_its_name():
+    class Smoother(nn.Module):
+        def smooth(self, x):
+            return F.conv1d(x, torch.ones(4, 1, 3), groups=4)
+
+    frozen = freeze(model := Smoother().eval())
+    check(frozen.smooth, model.smooth, signal())
     assert_fused_whole(frozen)
 
 

@@ -65,6 +65,7 @@ FUSED = [
     h.clamp(-0.1, 0.2), h.clamp(min=0), h.clamp_max(0.1), torch.maximum(h, c - 1)
     torch.where(h > 0, h, 0.5), h * (h < c), h.masked_fill((h > 0) & ~(h > 0.3), -2.0), h >= 0
     m.next(torch.where(h > 0, 1.0, -1.0))
+    h.clone().gt_(0), h.ne_(c).mean(-1)
     h + torch.zeros_like(h), m.next(torch.ones_like(h)), (h * c.double()).float()
     h * h.mean(-1, keepdim=True).sigmoid().expand_as(h)
     h.mean(-1), h.sum(1), h.amax(-1), h.amin((1, 2), True), h.var(-1), h.std(1, unbiased=False)

@@ -58,6 +58,7 @@ def test_a_causal_model_answers_at_once_in_its_own_types():
         (lambda m, x: m.conv(x).mean(-1), "over time"),
         (lambda m, x: m.conv(F.instance_norm(x)), "mean|var"),
         (lambda m, x: m.conv(x) * x.max().item(), "reads a tensor"),
+        (lambda m, x: m.conv(x if x.shape[-1] % 128 < 100 else -x), "depends on the length"),
         (lambda m, x: m.conv(x if x.shape[-1] % 2 else -x), "depends on the length"),
     ],
 )

@@ -16,6 +16,7 @@ from .program import MISS, Program
 from .recorder import KeepsState, Uncapturable, active, record
 from .results import IMMUTABLE
 from .schedule import schedule
+from .watch import weight_hooks
 
 ROOT = "model"
 MOST_CAPTURES = 16  # of one method; each takes several times as long as a call
@@ -43,7 +44,7 @@ def _signature(argument: Any, tensors: list[Tensor]) -> Any:
         if not is_plain(argument) or not argument.numel():
             raise _NotPlain("a tensor that is empty, sparse, of a subclass or not on the CPU")
         tensors.append(argument)
-        return argument.dtype, argument.ndim
+        return argument.dtype, argument.ndim, argument.is_contiguous()  # as results may then be
     if kind is tuple or kind is list or kind is torch.Size:
         return kind, *[_signature(item, tensors) for item in argument]
     if kind is dict:
@@ -102,7 +103,7 @@ class Method:
         self.reasons: dict[Hashable, str] = {}  # for running eagerly
         self.is_idle = False  # having no convolutions
         self._settled: set[Hashable] = set()
-        self._captures = 0
+        self._captures = self._misses = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Method, (self.module, self.original, self.place, self.name, self.strategy)
@@ -169,7 +170,10 @@ class Method:
         return MISS
 
     def _try_to_capture(self, signature: Hashable, args: Any, kwargs: Any) -> Program | None:
-        if self._captures >= MOST_CAPTURES:
+        # Past the limit, a method whose programs have gone out of date tries ever more seldom.
+        self._misses += 1
+        excess, held = self._captures - MOST_CAPTURES, sum(map(len, self.programs.values()))
+        if held >= MOST_CAPTURES or (excess >= 0 and self._misses < 2**excess):
             changes = "its sizes, arguments or settings changed"
             self.reasons[None] = f"took more than {MOST_CAPTURES} paths, as {changes}"
             return None
@@ -178,7 +182,8 @@ class Method:
                 f"turns a size into a Python number, and has met {MOST_PINNED} others"
             )
             return None
-        program = None
+        program, self._misses = None, 0
+        self.reasons.pop(None, None)
         try:
             program = self.capture(args, kwargs)
         except Uncapturable as reason:
@@ -211,7 +216,9 @@ class Method:
         refuse_training(self.place, self.module)
         for name, part in self.module.named_modules(prefix=self.place):
             is_called = part is not self.module or self.name != "forward"
-            if is_called and (part._forward_hooks or part._forward_pre_hooks):
+            if is_called and len(part._forward_hooks) + len(part._forward_pre_hooks) > len(
+                weight_hooks(part)
+            ):
                 raise Uncapturable(f"has to call the hooks of {name}")
         with _recording[0], torch.inference_mode(False), torch.no_grad():
             try:

@@ -1,46 +1,32 @@
 """Copying a model, and putting frozen methods on its modules."""
 
-import copy
+import re
 from functools import partial
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
-from torch.nn.utils.prune import BasePruningMethod
-from torch.nn.utils.spectral_norm import SpectralNorm
-from torch.nn.utils.weight_norm import WeightNorm
 
-from .method import OPAQUE, ROOT, Method, refuse_training
+from .copying import own_copy
+from .method import CONVOLUTIONS, OPAQUE, ROOT, Method, refuse_training
+from .reach import is_library, names_in
 from .report import Report, methods_of, report
 from .stream import Stream
 from .tape import rebuilt
+from .watch import is_only_thread
 
-# Other methods gain through the modules that they call. Rehearsing one could repeat its effects.
-COMPUTING = "forward", "encode", "decode", "generate", "infer", "inference", "predict"
-
-
-def _own_copy(model: nn.Module) -> Any:
-    """Its tensors count their writes, which those made in inference mode do not."""
-    with torch.inference_mode(False), torch.no_grad():
-        attributes = (found for part in model.modules() for found in vars(part).values())
-        # `deepcopy` refuses these, and the hook form of weight norm leaves one on its module.
-        computed = {
-            id(t): t.detach().clone() for t in attributes if isinstance(t, Tensor) and not t.is_leaf
-        }
-        return copy.deepcopy(model, computed)
+# Methods that start like this are captured. Rehearsing any other could repeat its effects.
+COMPUTING = re.compile(
+    "forward|encode|decode|generate|infer|predict|synthesi|extract|embed|enhance|separate"
+)
 
 
 def frozen_copy(model: nn.Module, strategy: str | None) -> Any:
     refuse_training(ROOT, model)
-    frozen = _own_copy(model)
+    frozen = own_copy(model)
     for place, module in frozen.named_modules(prefix=ROOT):
-        with torch.inference_mode(False):
-            for key, hook in list(module._forward_pre_hooks.items()):
-                if isinstance(hook, WeightNorm | SpectralNorm | BasePruningMethod):
-                    hook.remove(module)
-                    del module._forward_pre_hooks[key]
         if module is frozen or _may_convolve(module):
             _freeze_methods(module, place, strategy)
     for tensor in (*frozen.parameters(), *frozen.buffers()):
@@ -61,7 +47,7 @@ def explain(model: nn.Module, *args: Any, **kwargs: Any) -> Report:
     if not args and not kwargs:
         return report(model)
     trial = frozen_copy(model, next((method.strategy for method in methods_of(model)), None))
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+    with torch.no_grad(), torch.random.fork_rng([], enabled=is_only_thread()):
         for _ in range(2):  # a cache is told from state at the second call
             copies = rebuilt((args, kwargs), lambda a: a.clone() if isinstance(a, Tensor) else a)
             trial(*copies[0], **copies[1])
@@ -76,7 +62,14 @@ def _may_convolve(module: nn.Module) -> bool:
 
 
 def _freeze_methods(module: nn.Module, place: str, strategy: str | None) -> None:
-    for name in COMPUTING:
+    own = [vars(base) for base in type(module).__mro__ if not is_library(base)]
+    functions = {k: f for members in own for k, f in members.items() if isinstance(f, FunctionType)}
+    names = {
+        k
+        for k, f in functions.items()
+        if COMPUTING.match(k) or (k[0] != "_" and names_in(f) & CONVOLUTIONS)
+    }
+    for name in sorted(names | {"forward"}):
         original = getattr(module, name, None)
         if isinstance(original, Method):
             original = original.original

@@ -39,19 +39,6 @@ class Program:
         for step in tape.steps:
             for value in step.made:
                 value.tensor = None  # layers have their own copies of folded weights
-        if any(isinstance(item, Step) and item.is_random for item in self.order):
-            self.run = _without_drawing_on_a_miss(self.run)
-
-
-def _without_drawing_on_a_miss(run: Callable[..., Any]) -> Callable[..., Any]:
-    def guarded(*tensors: Tensor) -> Any:
-        state = torch.get_rng_state()
-        result = run(*tensors)
-        if result is MISS:
-            torch.set_rng_state(state)
-        return result
-
-    return guarded
 
 
 def _forgiving(step: Step) -> Callable[..., Any]:
@@ -65,7 +52,8 @@ class _Writer:
     """The text holds only names that are made here. Everything of the model's is in `names`."""
 
     def __init__(self, tape: Tape, schedule: Schedule) -> None:
-        self.names: dict[str, Any] = {"MISS": MISS}
+        self.names: dict[str, Any] = {"MISS": MISS, "generator": torch.default_generator}
+        self._has_drawn = False
         self._lowering = schedule.lowering
         self._variables: dict[Value, str] = {}
         self._lines: list[str] = []
@@ -148,13 +136,17 @@ class _Writer:
                 del self._untested[margin]
 
     def _expect(self, test: str) -> None:
-        self._lines.append(f"if not ({test}): return MISS")
+        rewind = "generator.set_state(undrawn); " if self._has_drawn else ""
+        self._lines.append(f"if not ({test}): {rewind}return MISS")
 
     def _region(self, region: Region) -> None:
         arguments = ", ".join([*map(self._text, region.inputs), *map(self._size, region.numbers)])
         self._lines.append(f"{self._declare(region.outputs)}= {self._name(region)}({arguments})")
 
     def _step(self, step: Step) -> None:
+        if step.is_random and not self._has_drawn:  # the next path will draw the same numbers
+            self._lines.append("undrawn = generator.get_state()")
+            self._has_drawn = True
         function = self._name(_forgiving(step))
         arguments = list(step.args)
         if step.writes:

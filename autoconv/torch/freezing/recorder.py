@@ -20,10 +20,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..eligibility import is_plain
+from . import randomness
 from .results import taken_apart
 from .tape import Depends, Step, Tape, Value, leaves, name_of, rebuilt
 from .traced import Traced, traced, untraced
-from .watch import Watch
+from .watch import Watch, weight_hooks
 
 MOST_STEPS = 20_000
 # Questions whose answers follow from the inputs' ranks and dtypes, or cannot change a result.
@@ -69,6 +70,9 @@ _TO_PYTHON: dict[str, Any] = {
 }
 _CASTS = frozenset({"to", "type", "float", "double", "cpu"})
 _MAKERS = frozenset({"new_zeros", "new_ones", "new_full", "new_empty", "new_tensor"})
+_VIEWS_IF_POSSIBLE = frozenset({"contiguous", "reshape", "reshape_as", "flatten", "ravel", "to"})
+_SHARING_MEMORY = frozenset({"numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage"})
+_SEEDS = "seeds PyTorch's random numbers"
 _BY_ADDRESS = frozenset({"as_strided", "as_strided_", "set_", "resize_", "resize_as_"})
 
 
@@ -103,12 +107,12 @@ class Recorder(TorchFunctionMode):
         self.outside: list[Tensor] = []
         self.place, self.is_over = place, False
         self.entered: set[Any] = set()  # the frozen methods that ran
-        self._names = watch.names
+        self._names = watch.reach.tensor_names
         self._values = WeakIdKeyDictionary()  # a tensor's value, and its memory's writes by then
         self._memories: WeakKeyDictionary[Any, _Memory] = WeakKeyDictionary()
         self._step: Step | None = None
         self._written: list[_Memory] = []
-        self._random_state = _random_state()
+        self._generator, self._seeds = torch.Generator(), randomness.Seeds()
 
     def stop(self, reason: str, kind: type[Uncapturable] = Uncapturable) -> Uncapturable:
         return kind(f"{reason}, in {self.place}")
@@ -237,6 +241,14 @@ class Recorder(TorchFunctionMode):
                 self.steps.pop()
                 return result
             if isinstance(result, Tensor):
+                if (
+                    name in _VIEWS_IF_POSSIBLE
+                    and args
+                    and depends
+                    and result.dtype == args[0].dtype
+                ):
+                    # A copy at these sizes may be a view at others.
+                    self._memories[result.untyped_storage()] = self._values[args[0]][1]
                 return self._note_result(step, result, depends)
             if isinstance(result, tuple | list) and any(isinstance(t, Tensor) for t in result):
                 step.gives_sequence = True
@@ -270,7 +282,7 @@ class Recorder(TorchFunctionMode):
 
     def _note_answer(self, step: Step, answer: Any, depends: Depends) -> Any:
         """A call that gave no tensor."""
-        if depends is Depends.NOTHING:
+        if depends is Depends.NOTHING and step.name not in _SHARING_MEMORY:
             self.steps.pop()
         elif answer is None and step.name.startswith("_assert"):
             pass
@@ -290,24 +302,26 @@ class Recorder(TorchFunctionMode):
             if operator is not torch.ops.aten.lift_fresh.default:  # a constant, from Python
                 raise self.stop(f"calls {operator} from TorchScript or C++")
             return args[0]
-        for tensor in _written_by(operator, args, kwargs):
+        names = (parameter.name for parameter in operator._schema.arguments)
+        given = dict(zip(names, args, strict=False)) | kwargs
+        for tensor in _written_by(operator, given):
             memory = self._memories.get(tensor.untyped_storage())
             if memory is not None and memory.owner is not None:
                 if memory.is_constant:
                     raise self.stop(f"keeps state: {memory.owner}", KeepsState)
                 raise self.stop(f"writes to {memory.owner}")
             self._written += [] if memory is None else [memory]
-        if torch.Tag.nondeterministic_seeded not in operator.tags:
+        if not randomness.draws(operator, given):
             return operator(*args, **kwargs)
         self.check_seed()
-        result = operator(*args, **kwargs)
-        before, self._random_state = self._random_state, _random_state()
-        step.is_random |= before != self._random_state
-        return result
+        if (private := randomness.with_generator(operator)) is None:
+            raise self.stop(f"draws random numbers by {operator}")
+        step.is_random = True
+        return private(**given | {"generator": self._generator})
 
     def check_seed(self) -> None:
-        if _random_state() != self._random_state:
-            raise self.stop("seeds PyTorch's random numbers")
+        if self._seeds.were_set():
+            raise self.stop(_SEEDS)
 
 
 class _Operators(TorchDispatchMode):
@@ -326,13 +340,8 @@ class _Operators(TorchDispatchMode):
             return self.recorder.run_operator(operator, args, kwargs or {})
 
 
-def _random_state() -> bytes:
-    return torch.default_generator.get_state().numpy().tobytes()
-
-
-def _written_by(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+def _written_by(operator: Any, given: dict[str, Any]) -> list[Tensor]:
     parameters = operator._schema.arguments
-    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
     written = [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
     if given.get("training"):  # batch norm does not declare these
         written += [given.get("running_mean"), given.get("running_var")]
@@ -363,9 +372,12 @@ def record(
 
     Only one thread may record at a time.
     """
-    with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        torch.rand(1)  # a state that no seed gives, so that seeding shows
+    with torch.inference_mode(False), torch.no_grad():
         watch = Watch(module, function)
+        if watch.reach.iterators:
+            raise Uncapturable(f"keeps state: {watch.reach.iterators[0]}")
+        if watch.reach.named & randomness.SEEDING:  # the same seed again would not show
+            raise Uncapturable(_SEEDS)
         recorder = Recorder(watch, place)
         args, kwargs = rebuilt((args, kwargs), lambda a: a.detach() if isinstance(a, Tensor) else a)
         inputs = [recorder.new_input(a) for a in leaves((args, kwargs)) if isinstance(a, Tensor)]
@@ -373,6 +385,8 @@ def record(
         active.recorder = recorder
         try:
             with _script_functions_as_python(), _Operators(recorder), recorder:
+                for hook in weight_hooks(module):  # so that the tape starts from the parameters
+                    hook(module, args)
                 result = function(*args, **kwargs)
         finally:
             active.recorder, recorder.is_over = None, True

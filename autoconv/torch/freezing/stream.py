@@ -21,7 +21,7 @@ TRIAL_LENGTHS = 64, 1024, 16_384, 262_144
 MOST_TRIAL_VALUES = 2**25
 # A model may treat short signals apart, but must take one path for all of these lengths.
 LONGEST_SPECIAL_CASE = 16_384
-LONG = *range(2**20, 2**20 + 64), 2**30
+LONG = *range(2**20, 2**20 + 64), *range(2**20, 2**30, 2**24 + 4099)
 
 
 def _only_region(program: Program) -> Region:

@@ -78,13 +78,23 @@ for _name in (
     "pow",
     "and",
     "or",
+    "xor",
     "lshift",
     "rshift",
 ):
     _function = getattr(operator, f"__{_name}__")
     setattr(Traced, f"__{_name}__", _recorded(_function, "calculate"))
     setattr(Traced, f"__r{_name}__", _recorded(_function, "calculate", reflected=True))
-for _function in operator.neg, operator.pos, abs, round, math.ceil, math.floor, math.trunc:
+for _function in (
+    operator.neg,
+    operator.invert,
+    operator.pos,
+    abs,
+    round,
+    math.ceil,
+    math.floor,
+    math.trunc,
+):
     setattr(Traced, f"__{_function.__name__}__", _recorded(_function, "calculate"))
 for _name in "eq", "ne", "lt", "le", "gt", "ge":
     setattr(Traced, f"__{_name}__", _recorded(getattr(operator, _name), "check"))

@@ -41,14 +41,15 @@ def elementwise(scope: Scope, function: Function, arguments: dict[str, Any]) -> 
         require((dtype == torch.bool) == (function in _LOGIC.values()))
     require(dtype in DTYPES)
 
+    wanted, final = DTYPES[dtype], DTYPES[scope.result.dtype]
+
     def compute(arrays: list[Array], at: Any) -> Array:
-        wanted = DTYPES[dtype]
         cast = {
             key: array if array.dtype == wanted or key == "condition" else array.astype(wanted)
             for key, array in zip(tensors, arrays, strict=True)
         }
         y = function(**cast, **options)
-        return y if y.dtype in (wanted, bool) else y.astype(wanted)  # `where` of two numbers
+        return y if y.dtype == final else y.astype(final)  # as after `gt_`, or `where` of numbers
 
     lined_up: Any = [range(ndim - operand.ndim, ndim) for operand in operands]
     return Formula(operands, lined_up, range(ndim), broadcast(scope, operands, ndim), compute)
