@@ -361,3 +361,38 @@ def sweep_against_fences():
 @pytest.mark.parametrize("isa", machine.runnable_isas())
 def test_no_byte_outside_the_arrays_is_touched(isa):
     assert run(calling(sweep_against_fences), AUTOCONV_ISA=isa).stdout
+
+
+@pytest.mark.parametrize("shape", [(6,) * 6, (2, 3, 4, 2, 5, 3, 2, 4)], ids=str)
+def test_more_axes_than_a_box_has_sides(shape, rng):
+    x = rng.standard_normal(shape)
+    for view, axes in (x, None), (x, (1, 3, 5)), (x.T, (0, 3)), (x.T[::2], (0, 3)):
+        wanted = scipy.ndimage.gaussian_filter(view, 1, axes=axes)
+        assert_allclose(ndimage.gaussian_filter(view, 1, axes=axes), wanted, atol=1e-12)
+        wanted = scipy.signal.lfilter([1.0, 2], 1, view)
+        assert_allclose(signal.lfilter([1.0, 2], 1, view), wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(200, 210), (40_000,)], ids=str)
+def test_the_largest_float32_as_a_fill_value(shape, rng):
+    x = rng.random(shape, np.float32)
+    x[len(x) // 2 :] = np.finfo(np.float32).min
+    for sigma in *np.arange(1, 4, 0.25), 30, 60:
+        assert_allclose(
+            ndimage.gaussian_filter(x, sigma), scipy.ndimage.gaussian_filter(x, sigma), 1e-5
+        )
+    for size in range(2, 35):
+        assert np.isfinite(ndimage.uniform_filter(x, size)).all()
+
+
+def test_many_short_lines_under_longer_taps_are_not_copied_whole(rng, monkeypatch):
+    monkeypatch.setattr(memory, "_spare", deque(maxlen=0))
+    x, h = rng.standard_normal((64, 1 << 16), np.float32), rng.standard_normal(99, np.float32)
+    signal.correlate(x, h, "same", axis=0)
+    tracemalloc.start()
+    y = signal.correlate(x, h, "same", axis=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.125 * y.nbytes + 0.7 * x.nbytes
+    wanted = scipy.signal.correlate(x[:, ::999], h[:, None], "same")
+    assert_allclose(y[:, ::999], wanted, atol=1e-4)

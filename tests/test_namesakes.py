@@ -11,7 +11,16 @@ from numpy.testing import assert_array_equal
 
 import autoconv
 from autoconv import ndimage, signal
-from autoconv.filtering import boxes, images, namesakes, pairs, pieces, polyphase, routes
+from autoconv.filtering import (
+    boxes,
+    dispatched,
+    images,
+    namesakes,
+    pairs,
+    pieces,
+    polyphase,
+    routes,
+)
 
 TRIALS = int(os.environ.get("AUTOCONV_TRIALS", 120))  # of each function, on each route
 SIGNAL = ["convolve", "correlate", "fftconvolve", "oaconvolve", "lfilter", "filtfilt", "upfirdn"]
@@ -58,6 +67,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr(routes, "SHORT_WITH_COMPLEX_TAPS", 0)
         monkeypatch.setattr(routes, "WORTH_CUTTING", 0)
         monkeypatch.setattr(images, "WORTH_CHECKING", 0)
+        monkeypatch.setattr(dispatched, "MOST_COPIED_TAPS", 200)
         monkeypatch.setattr(pairs, "COMPLEX_SETUP", 0)
         monkeypatch.setattr(boxes, "MOST_REPEATED", 0)
         monkeypatch.setattr(pieces, "PIECE", 600)
@@ -111,7 +121,7 @@ def values(rng, shape, kinds=FLOATS):
 
 def signals(rng, kinds=FLOATS, least=1, most=400):
     """An array, and the axis to filter along."""
-    rank = pick(rng, [1, 1, 2, 2, 2, 3, 3, 5])
+    rank = pick(rng, [1, 1, 2, 2, 2, 3, 3, 5, 7])
     shape = [size(rng, {2: 40, 3: 7}.get(rank, 2)) for _ in range(rank)]
     axis = int(rng.integers(-rank, rank))
     shape[axis] = size(rng, max(most, least), least)
@@ -339,8 +349,10 @@ def test_uniform_filter1d(route, rng):
 
 def image(rng):
     """With the axes to filter along, and how many they are."""
-    rank = pick(rng, [1, 2, 2, 2, 3, 3, 4, 5])
-    x = values(rng, [size(rng, (300, 150, 30, 9, 5)[rank - 1]) for _ in range(rank)], FLOATS + "BH")
+    rank = pick(rng, [1, 2, 2, 2, 3, 3, 4, 5, 6, 7])
+    x = values(
+        rng, [size(rng, (300, 150, 30, 9, 5, 5, 4)[rank - 1]) for _ in range(rank)], FLOATS + "BH"
+    )
     some = [int(axis) - rank * int(rng.integers(2)) for axis in rng.permutation(rank)]
     axes = pick(rng, [None, None, some[: size(rng, rank)]])
     return x, axes, rank if axes is None else len(axes)

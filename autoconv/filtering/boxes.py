@@ -14,9 +14,9 @@ from ..runtime.launcher import Launcher, Scratch, launcher, odd_lines
 from ..runtime.threads import pool
 from .box_sizes import Boxes, Filter, best_block, digits_of, terms_of
 from .dispatched import SETUP_CYCLES
-from .fir import INDEX_MAPS, Fir, Form, Run, merged_axes, real_type
+from .fir import INDEX_MAPS, Fir, Form, Run, along, merged_axes, real_type
 
-MOST_TERMS = 1024  # one running sum keeps the accuracy rules up to here
+MOST_TERMS = 2048  # one running sum keeps the accuracy rules up to here
 MOST_TAPS = 1 << 16  # of a mean; a box holds a few windows
 MOST_REPEATED = 2  # the work of several filters in one box, over that of each in a box of its own
 SHORTEST_ROW = 8  # numbers; a row of fewer costs more than gathering them one by one
@@ -104,6 +104,7 @@ def _launcher(
     dtypes: tuple[np.dtype, np.dtype, np.dtype],
     backward: bool,
     checks_taps: bool,
+    checks_sums: bool,
     cval: float,
     threads: int,
 ) -> tuple[Launcher, np.ndarray | None]:
@@ -139,6 +140,7 @@ def _launcher(
         read_taps=linker.address("boxes.mover", itemsize, taps.name, False),
         backward=int(backward),
         checks_taps=int(checks_taps),
+        checks_sums=int(checks_sums),
         numbers=np.array([cval, error, *_range(y), *divisors], real),
         offsets=offsets,
         taps_at=scratch.take(len(offsets)),
@@ -199,8 +201,8 @@ def _thinned(form: Form, axis: int) -> Form:
 
 def _slice_by_slice(inner: Run, axis: int, x: np.ndarray, y: np.ndarray, taps: np.ndarray) -> bool:
     """For arrays with more axes that do not merge than a box has sides."""
-    slices = zip(x.swapaxes(0, axis), y.swapaxes(0, axis), strict=True)
-    return any(inner(source, to, taps) for source, to in slices)
+    slices = (along(axis, slice(i, i + 1)) for i in range(y.shape[axis]))
+    return any(inner(x[part], y[part], taps) for part in slices)
 
 
 def _arranged(
@@ -233,11 +235,18 @@ def _arranged(
 
 
 def plan(
-    x: Form, y: Form, taps: Form, firs: Sequence[Fir], sums: np.dtype, threads: int
+    x: Form,
+    y: Form,
+    taps: Form,
+    firs: Sequence[Fir],
+    sums: np.dtype,
+    threads: int,
+    checks_sums: bool = False,
 ) -> Run | None:
     """None if boxes cannot do the job, or if they would repeat too much of it in their margins.
 
-    The run returns true if the ends are open and a tap is not finite.
+    The run returns true if the job must be done another way: if the ends are open and a tap is not
+    finite, or if it `checks_sums` and one is infinite.
     """
     if not _applies(x, y, taps, firs, sums):
         return None
@@ -245,7 +254,7 @@ def plan(
     runs, extents, cell = _arranged(x, y, filtered, itemsize)
     if len(runs) > SIDES:
         plain = min((run[0] for run in runs if run[0] not in filtered), key=y.shape.__getitem__)
-        inner = plan(_thinned(x, plain), _thinned(y, plain), taps, firs, sums, threads)
+        inner = plan(_thinned(x, plain), _thinned(y, plain), taps, firs, sums, threads, checks_sums)
         return inner and partial(_slice_by_slice, inner, plain)
 
     extents = [_ONE_PLACE] * (SIDES - len(runs)) + extents
@@ -266,7 +275,9 @@ def plan(
         (real_type(x.dtype), real_type(y.dtype), taps.dtype),
         firs[0].boundary == "open",
     )
-    launch, own_taps = _launcher(boxes, dtypes, firs[0].backward, is_open, cval, threads)
+    launch, own_taps = _launcher(
+        boxes, dtypes, firs[0].backward, is_open, checks_sums, cval, threads
+    )
     table = np.array([word for extent in (*extents, cell) for word in extent])
     if own_taps is None:
         return lambda x, y, taps: launch(x, y, taps, table)

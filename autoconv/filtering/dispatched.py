@@ -1,7 +1,9 @@
 """A filter along any axis as `conv1d` calls, on views of the arrays as they lie."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from ..specification import Layer, Shape, result_dtype, variant
 from .fir import INDEX_MAPS, Fir, Form, merged_axes, real_type
 
 SETUP_CYCLES = 25_000  # about what a call spends in Python
-MOST_COPIED_TAPS = 1 << 18  # a layer has taps for each group, even if they are all the same
+MOST_COPIED_TAPS = 1 << 19  # a layer packs its taps, and has them for each group even if shared
 SHARED, OWN, BANK = range(3)  # an axis that only the signal has, that both have, or only the taps
 
 
@@ -117,25 +119,28 @@ def _options(fir: Fir, length: int, strategy: str | None) -> _Options:
 
 def run(fir: Fir, strategy: str | None, x: np.ndarray, y: np.ndarray, taps: np.ndarray) -> None:
     """Sums are made in the dtype of `y`. `fir` is an index map, with one rate at most."""
-    if result_dtype(x.dtype, taps.dtype) != y.dtype:
-        taps = taps.astype(y.dtype if taps.dtype.kind == "c" else real_type(y.dtype))
     options = _options(fir, x.shape[fir.axis], strategy)
     for signals, results, filters in as_signals(x, y, taps, fir.axis):
         if fir.backward != options.transposed:
             filters = filters[..., ::-1]
-        groups, bank = signals.shape[1], filters.shape[1]
-        if len(filters) == groups:
+        groups, (own, bank, length) = signals.shape[1], filters.shape
+        rows = max(1, MOST_COPIED_TAPS // length)
+        if own == groups and groups * bank <= rows:
             _convolve(signals, results, filters, options)
             continue
-        most = min(groups, max(1, MOST_COPIED_TAPS // filters.size))
-        filters = filters.repeat(most, 0)
-        for first in range(0, groups, most):
-            some = signals[:, first : first + most]
-            theirs = results[:, first * bank : (first + most) * bank]
-            _convolve(some, theirs, filters[: some.shape[1]], options)
+        most = min(groups, max(1, rows // bank))  # of groups; if it is 1, the bank may be cut too
+        if own < groups:
+            filters = filters.repeat(most, 0) if most > 1 else filters
+        for group, row in product(range(0, groups, most), range(0, bank, rows)):
+            some = signals[:, group : group + most]
+            weights = filters[group * (own == groups) :][: some.shape[1], row : row + rows]
+            theirs = results[:, group * bank + row :][:, : math.prod(weights.shape[:2])]
+            _convolve(some, theirs, weights, options)
 
 
 def _convolve(x: np.ndarray, y: np.ndarray, filters: np.ndarray, options: _Options) -> None:
+    if result_dtype(x.dtype, filters.dtype) != y.dtype:
+        filters = filters.astype(y.dtype if filters.dtype.kind == "c" else real_type(y.dtype))
     weight = filters.reshape(-1, 1, filters.shape[2])
     layer = _layer(weight.shape, weight.dtype, x.shape[1], options)
     call = call_for(layer, x.shape, x.dtype, x.flags.aligned, pool.threads, layouts(x, y))

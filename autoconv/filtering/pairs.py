@@ -1,6 +1,6 @@
 """The convolution of two arrays that are treated alike: the longer is the signal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from numpy import convolve as numpy_convolve
 from numpy import correlate as numpy_correlate
 
 from .. import dispatch
+from ..problem import FLOAT32
 from ..runtime.memory import allocator
 from ..runtime.subnormals import keeps_subnormals
 from ..runtime.threads import pool
@@ -153,10 +154,10 @@ def _plan_numbers(first: Form, second: Form, job: Job, threads: int) -> Compute:
 
 def plan(first: Form, second: Form, job: Job, threads: int) -> Compute:
     """For arrays of numbers that are not empty."""
-    compute = _by_numpy(first, second, job) or _plan_numbers(first, second, job, threads)
     if (job.dtype or dtype_of(first.dtype, second.dtype)).kind == "b":
-        return lambda a, b: compute(a, b).astype(bool)
-    return compute
+        count = _plan_numbers(first, second, replace(job, dtype=FLOAT32), threads)
+        return lambda a, b: count(a, b).astype(bool)  # sums of zeros are exactly zero
+    return _by_numpy(first, second, job) or _plan_numbers(first, second, job, threads)
 
 
 def is_ordinary(array: Form) -> bool:

@@ -12,7 +12,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import accumulate
 
 import numpy as np
@@ -138,10 +138,7 @@ def plan(
     if not fir.is_index_map:
         return _quietly(_by_ends, pieces(x, fir, False), fir, sums)
     if y.dtype != sums or fir.divisor != 1:
-        # In float32 a transform's error could cost an image a level, and a mean's sum overflow.
-        stays_narrow = y.dtype.kind in "fc" and fir.divisor == 1
-        wide = sums if stays_narrow else np.promote_types(sums, FLOAT64)
-        return _quietly(_converting, pieces(x, fir, True), fir, wide)
+        return _quietly(_converting, pieces(x, fir, True), fir, sums)
     if fir.up * fir.down > 1 and polyphase.beats_the_dispatcher(x, y, taps, fir):
         return _resampling(x, y, taps, fir, threads)
     return keeps_subnormals(partial(dispatched.run, fir, strategy))
@@ -193,6 +190,28 @@ def _in_turn(
         x = target
 
 
+def _in_one_pass(
+    x: Form, y: Form, taps: Form, firs: tuple[Fir, ...], sums: np.dtype, threads: int
+) -> Run | None:
+    """Sums in float32 are only for boxes: a transform's error could cost an image a level."""
+    wide = np.promote_types(sums, FLOAT64)
+    may_overflow = sums != wide and y.dtype.kind in "fc"
+    if len(firs) == 1 and not (sums != wide and boxes.beat_the_dispatcher(x, y, firs[0], sums)):
+        return plan(x, y, taps, firs[0], wide, threads)
+    boxed = boxes.plan(x, y, taps, firs, sums, threads, may_overflow)
+    if boxed is None:
+        return plan(x, y, taps, firs[0], wide, threads) if len(firs) == 1 else None
+    if not may_overflow:
+        return boxed
+    in_float64 = cache(partial(separable, x, y, taps, firs, wide, threads))
+
+    def run(samples: np.ndarray, results: np.ndarray, w: np.ndarray) -> None:
+        if boxed(samples, results, w):  # as where the largest float32 marks missing data
+            in_float64()(samples, results, w)
+
+    return run
+
+
 def separable(
     x: Form, y: Form, taps: Form, firs: tuple[Fir, ...], sums: np.dtype, threads: int
 ) -> Run:
@@ -200,22 +219,16 @@ def separable(
 
     As many share a pass over memory as can without repeating too much work in boxes' margins.
     """
-    if len(firs) == 1:
-        return plan(x, y, taps, firs[0], sums, threads)
+    if whole := _in_one_pass(x, y, taps, firs, sums, threads):
+        return whole
     ends, spare = [0, *accumulate(fir.taps for fir in firs)], Form.in_c_order(y.shape, y.dtype)
-    stages, first, stop = [], 0, len(firs)
+    stages, first, stop = [], 0, len(firs) - 1
     while first < len(firs):
         forms = spare if first else x, y if stop == len(firs) else spare
         its_taps = taps._replace(shape=(ends[stop] - ends[first],))
-        if stop - first == 1:
-            run: Run | None = plan(*forms, its_taps, firs[first], sums, threads)
-        else:
-            run = boxes.plan(*forms, its_taps, firs[first:stop], sums, threads)
-        if run:
+        if run := _in_one_pass(*forms, its_taps, firs[first:stop], sums, threads):
             stages.append((run, slice(ends[first], ends[stop])))
             first, stop = stop, len(firs)
         else:
             stop -= 1
-    if len(stages) == 1:
-        return stages[0][0]
     return partial(_in_turn, stages, allocator(y.shape, y.dtype))

@@ -381,9 +381,23 @@ def sweep_box(job: BoxJob, a: BoxOperands, scratch: Reals, sweep: Sweep) -> None
         sizes[index] += sweep.reach
 
 
+@inline
+def has_infinity(line: Pointer, count: Int) -> Int:
+    def note(values: Vec) -> None:
+        found.add(largest.less(abs(values)).bits())
+
+    largest = Vec.constant(float(np.finfo(f"f{target.itemsize}").max))
+    found, whole = Variable(Int.constant(0)), count & -target.lanes
+    for i in repeat(0, whole, target.lanes):
+        note((line + i).load())
+    note((line + whole).load_first(count - whole))
+    return found.get()
+
+
 @kernel
-def write_box(job: BoxJob, a: BoxOperands, scratch: Reals) -> None:
-    state, corner = as_ints(scratch), as_bytes(a.y.data)
+def write_box(job: BoxJob, a: BoxOperands, scratch: Reals) -> int:
+    """Returns 1 if the job checks its sums and one is infinite."""
+    state, corner, overflowed = as_ints(scratch), as_bytes(a.y.data), 0
     for index in range(SIDES):
         corner += state[FIRSTS + index] * extent_of(a, index).y_step
     row, cell = extent_of(a, ROW_SIDE), extent_of(a, SIDES)
@@ -394,12 +408,15 @@ def write_box(job: BoxJob, a: BoxOperands, scratch: Reals) -> None:
             place = corner + i * extent_of(a, 0).y_step + j * extent_of(a, 1).y_step
             for _ in range(state[COUNTS + 2]):
                 invoke(job.write, line, place, run, state, 0)
+                if job.checks_sums and has_infinity(line, run.count * run.depth):
+                    overflowed = 1
                 line, place = line + side_of(job, 2).pitch, place + extent_of(a, 2).y_step
+    return overflowed
 
 
 @kernel
 def task(p: Problem, job: BoxJob, a: BoxOperands, scratch: Reals, index: int, previous: int) -> int:
-    """Returns 1 if the job checks its taps and one is not finite."""
+    """Returns 1 if one of the job's checks fails."""
     state, spoilt = as_ints(scratch), 0
     if previous < 0:
         count, hop, source = a.w.shape[0], a.w.byte_strides[0], as_bytes(a.w.data)
@@ -423,5 +440,5 @@ def task(p: Problem, job: BoxJob, a: BoxOperands, scratch: Reals, index: int, pr
         read_box(job, a, scratch)
         for turn in range(job.sweep_count):
             sweep_box(job, a, scratch, sweep_of(job, turn))
-        write_box(job, a, scratch)
+        spoilt = greater(write_box(job, a, scratch), spoilt)
     return spoilt

@@ -53,7 +53,8 @@ class BoxJob(NamedTuple):
     write: Function
     read_taps: Function
     backward: int
-    checks_taps: int
+    checks_taps: int  # whether a task returns 1 if one is not finite
+    checks_sums: int  # or if one is infinite
     numbers: Reals
     offsets: Ints  # in the box, for each tap
     taps_at: int

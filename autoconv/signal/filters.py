@@ -128,6 +128,7 @@ def filtfilt(
         and isinstance(edge, INTEGERS)
         and 0 <= edge < x.shape[axis]
         and reach
+        and x.dtype.kind != "b"
         and x.size
         and (dtype := _filtfilt_dtype(b, a, x)).char in "fdFD"
         and 1 / SQUARABLE < np.abs(taps := _taps(b, a, x, dtype)).max() < SQUARABLE
