@@ -9,6 +9,7 @@ import numpy as np
 from .. import dispatch
 from .arena import Arenas
 from .arrays import Allocator, results_allocator
+from .call_table import CallTable
 from .choices import Chooser
 from .graph import BATCH
 from .program import Program
@@ -60,7 +61,8 @@ class Executable:
         self, tops: tuple[int, ...], turned: tuple[bool, ...], threads: int, table: object
     ) -> Program:
         """`table` is only part of the key, so that tuning has its effect."""
-        return Program(self.schedule(tops, turned, threads), len(turned))
+        schedule = self.schedule(tops, turned, threads)
+        return Program(schedule, CallTable(schedule.graph, len(turned)))
 
     def call(self, symbols: Sequence[int], turned: tuple[bool, ...], threads: int) -> Call:
         """`turned` says which arguments are channels-last."""

@@ -11,6 +11,7 @@ from ..kernels import network_records as records
 from ..problem import top_of
 from .arena import Arena
 from .program import Program
+from .run_launch import WORD
 from .streaming import Streaming
 
 Arrays = Sequence[np.ndarray]
@@ -36,7 +37,9 @@ class Flow:
         self._waiting: State | None = None  # for a program
 
     def _words(self) -> np.ndarray:
-        return self._arena.workspace[self.program.scratch_start :]
+        return self._arena.workspace[
+            self.program.launches[0].description.head.scratch_start // WORD :
+        ]
 
     def _progress(self) -> np.ndarray:
         words = self._words()[records.STAGE_STATES_AT :]
@@ -46,13 +49,13 @@ class Flow:
 
     def _homes(self) -> list[tuple[np.ndarray, np.ndarray, int]]:
         """For each local value: its home, its words, and its producer."""
-        found, words = [], self._words()
+        found, words, (launch,) = [], self._words(), self.program.launches
         for node in self.streaming.run.producers:  # one that has a host holds nothing of its own
-            number, buffer = self.program.buffers[node]
+            buffer = launch.buffers[number := launch.numbers[node]]
             at, samples, *strides = buffer.home
             shape = self.batch if node.batched else 1, node.channels, samples
             home = np.ndarray(shape, node.dtype, words, at, strides)
-            holding = words[self.program.job.buffer_states_at + records.BUFFER_WORDS * number :]
+            holding = words[launch.job.buffer_states_at + records.BUFFER_WORDS * number :]
             found.append((home, holding, buffer.producer))
         return found
 
@@ -75,7 +78,7 @@ class Flow:
     def _adopt(self, program: Program) -> None:
         state, self.program, self._arena = self.state(), program, Arena(program.needs)
         self.sizes_so_far = program.sizes_so_far
-        self._words()[: program.job.views_at] = 0
+        self._words()[: program.launches[0].job.views_at] = 0
         if state:
             self._progress()[:, records.STOP] = state.stops
             for (home, holding, producer), history in zip(

@@ -24,6 +24,7 @@ from .choices import Layouts
 from .graph import ALL_OF_TIME, REDUCTIONS, Node, View
 from .stages import Stage
 
+OTHER_OPERATIONS = "copy", "power", "where", "where_positive", "leaky", "scaled_maximum"
 # For one number; the rest of the elementwise operations are simple.
 CYCLES = {"power": 3.0, "divide": 0.3, "sqrt": 0.4}
 CYCLES |= dict.fromkeys(
@@ -38,10 +39,7 @@ overflows = threading.local()  # of integers, which a layer's stream raises once
 
 def all_kernels() -> Iterator[tuple[str, ...]]:
     """The name and variant of each that a network may need for either float, but its layers'."""
-    for name in (
-        *SAME_NAME,
-        *["copy", "power", "where", "where_positive", "leaky", "scaled_maximum"],
-    ):
+    for name in *SAME_NAME, *OTHER_OPERATIONS:
         yield "operations.operation", name
     for factory, kind in product(("summariser", "merger"), REDUCTIONS):
         yield f"statistics.{factory}", kind

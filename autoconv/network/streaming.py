@@ -17,6 +17,7 @@ from .. import machine
 from ..lazy import cached_property
 from ..problem import ZEROS, round_up
 from .arena import Arenas
+from .call_table import CallTable
 from .choices import Chooser
 from .executable import Executable
 from .graph import BATCH, POINTWISE, SOURCES, Graph, Node, View
@@ -180,7 +181,7 @@ class Streaming:
     @cached_property
     def _held_executable(self) -> Executable:
         results = [
-            Result(ORDINARY_ORDER, [symbol_or_one(v), v.channels, v.length], None, False)
+            Result(ORDINARY_ORDER, [_batch_of(v), v.channels, v.length], None, False)
             for v in self._held.outputs
         ]
         return Executable(Trace(self._held, results, list, []), self.chooser)
@@ -268,10 +269,10 @@ class Streaming:
         )
         ends = [(stage.length, self._progress(stage)) for stage in self.outputs]
         totals = [(greatest(length, 0), greatest(so_far, 0)) for length, so_far in ends]
-        return Program(schedule, inputs, self._progress, totals)
+        return Program(schedule, CallTable(self.graph, inputs, self._progress, totals))
 
 
-def symbol_or_one(view: View) -> Size:
+def _batch_of(view: View) -> Size:
     return symbol(BATCH) if view.node.batched else 1
 
 

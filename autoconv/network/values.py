@@ -107,7 +107,8 @@ class Value:
 def float_for(dtype: np.dtype, name: str) -> np.dtype:
     if dtype not in (FLOAT32, FLOAT64):
         raise NotFusable(
-            f"{name} gives {dtype}, but a network holds only float32, float64 and bool"
+            f"{name} gives {dtype}, but a network holds only float32, float64 and bool; "
+            "use astype first, or ~mask for 1 - mask"
         )
     return dtype
 
