@@ -155,6 +155,11 @@ class Graph:
         tensor = self._stored(name)
         return self.constant(name).shape if tensor is None else tuple(tensor.dims)
 
+    def constant_type(self, name: str) -> int:
+        """ONNX's code. Weights that are not read before they are used need less fresh memory."""
+        tensor = self._stored(name)
+        return CODES[self.constant(name).dtype] if tensor is None else tensor.data_type
+
     def _stored(self, name: str) -> "proto.TensorProto | None":
         node = self.producer.get(name)
         if node is None:

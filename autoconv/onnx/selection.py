@@ -19,6 +19,7 @@ from .engine import Left
 from .graph import CONVOLUTIONS, Graph, Node
 from .layouts import VARIES
 from .operators import OPERATORS
+from .schema import Tensor
 from .windows import SIGNALS, Convolution
 
 QUANTISING = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
@@ -195,8 +196,8 @@ class Selection:
         if layout not in SIGNALS or len(layout) != len(shape):
             raise Left("it runs along another axis than the convolution before it")
         layer = Convolution(node.op == "ConvTranspose", layout, shape, **node.attributes)
-        if (dtype := graph.constant(weight).dtype) != np.float32:
-            raise Left(f"its type is {dtype}")
+        if (code := graph.constant_type(weight)) != Tensor.FLOAT:
+            raise Left(f"its type is {Tensor.DataType.Name(code).lower()}")
         if 0 in shape:
             raise Left("it has no weights")
         return Step(layer, [x], layout)
