@@ -14,10 +14,11 @@ from ..specification import Shape
 from ..strategies.base import evenly
 
 CYCLES_A_ROW = 30  # for each kernel that it goes through
-CYCLES_A_FAR_ROW = 100  # that does not follow the last one in memory
+CYCLES_A_FAR_ROW = 300  # that does not follow the last one in memory, so that fetching starts anew
 CYCLES_A_NEAR_VECTOR, CYCLES_A_FAR_VECTOR = 1, 3  # to sweep it in level 1, and in level 2
 CYCLES_A_TERM, CYCLES_A_SLIDING_TERM = 1.0, 0.5  # a load each, or only the multiplication
 TERMS_OF_A_SWEEP = 6  # what one more costs
+NARROWEST_MEAN = 8  # vectors; its later sweeps go a row at a time, and so need a whole tile
 RADICES, MOST_LEVELS = range(3, 33), 4
 
 
@@ -113,7 +114,8 @@ class Boxes(NamedTuple):
 
         None if margins would be most of any smaller box.
         """
-        unit, choices = max(1, machine.isa().lanes(self.itemsize) // self.depth), []
+        vectors = NARROWEST_MEAN if self.copies > 1 else 1
+        unit, choices = max(1, vectors * machine.isa().lanes(self.itemsize) // self.depth), []
         for side, (outputs, size) in enumerate(zip(block, self.sizes(block), strict=True)):
             half = evenly(self.outputs[side], ceil_div(outputs, 2), unit if side == ROW_SIDE else 1)
             if (size - outputs) // 2 <= half < outputs:

@@ -18,6 +18,7 @@ from .fir import INDEX_MAPS, Fir, Form, Run, along, merged_axes, real_type
 
 MOST_TERMS = 2048  # one running sum keeps the accuracy rules up to here
 MOST_TAPS = 1 << 16  # of a mean; a box holds a few windows
+LARGEST_BOX = 1 << 24  # bytes, which only a long mean across many lines would pass
 MOST_REPEATED = 2  # the work of several filters in one box, over that of each in a box of its own
 SHORTEST_ROW = 8  # numbers; a row of fewer costs more than gathering them one by one
 SLIDING_PAYS = 150  # vectors times taps, from which cells are better taken as rows
@@ -29,7 +30,7 @@ WITH_A_COPY = 96  # at most, where it converts the lines or turns a few; half ag
 ACROSS_LINES = 400  # at most, where many lines lie side by side
 ON_SHORT_LINES = 32  # at most, beside the products that it is behind on each of them
 SHORT_LINE, PRODUCTS_A_LINE = 1024, 16_000
-KERNELS_A_LINE = 4  # transforms are of little use on fewer
+LINES_A_KERNEL = 4  # from which a transform is mostly of padding
 
 _ONE_PLACE = Extent(1, 1, 0, 0)
 
@@ -185,7 +186,7 @@ def beat_the_dispatcher(x: Form, y: Form, fir: Fir, sums: np.dtype) -> bool:
     is_plain = x.dtype == y.dtype == real_type(sums) and fir.is_index_map and fir.divisor == 1
     if inside >= lanes:  # its own sums slide too, and copy nothing until it turns to transforms
         is_copied = not is_plain or terms > ACROSS_LINES // 2
-        return is_copied and (terms <= ACROSS_LINES or length < KERNELS_A_LINE * terms)
+        return is_copied and (terms <= ACROSS_LINES or length * LINES_A_KERNEL < terms)
     if length <= SHORT_LINE and length * (terms - ON_SHORT_LINES) <= PRODUCTS_A_LINE:
         return True
     if is_plain and inside == 1:
@@ -265,11 +266,12 @@ def plan(
     ]
     outputs = tuple([top_of(extent.outputs) for extent in extents])
     boxes = Boxes(outputs, cell.length, tuple(filters), itemsize)
-    if len(firs) > 1:
-        apart = sum(best_block(boxes._replace(filters=(one,)), threads)[1] for one in filters)
-        block, cycles = best_block(boxes, threads)
-        if cycles > MOST_REPEATED * apart or boxes.bytes(block) > machine.profile().level_2:
-            return None
+    block, cycles = best_block(boxes, threads)
+    if boxes.bytes(block) > (machine.profile().level_2 if len(firs) > 1 else LARGEST_BOX):
+        return None
+    apart = (best_block(boxes._replace(filters=(one,)), threads)[1] for one in filters)
+    if len(firs) > 1 and cycles > MOST_REPEATED * sum(apart):
+        return None
     cval = next((fir.cval for fir in firs if fir.cval), 0)  # they have the same, or none
     dtypes, is_open = (
         (real_type(x.dtype), real_type(y.dtype), taps.dtype),
