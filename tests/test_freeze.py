@@ -7,7 +7,7 @@ import pickle
 import random
 import threading
 import types
-from collections import Counter, namedtuple
+from collections import Counter, OrderedDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -461,6 +461,30 @@ def test_models_that_deepcopy_refuses_or_leaves_shared():
     assert_close(frozen(x), expected)
 
 
+def test_a_registry_that_makes_its_values_is_left_alone():
+    class Registry(OrderedDict):
+        def __getitem__(self, name):
+            return super().__getitem__(name)()
+
+    activations = Registry(gelu=nn.GELU)
+    model = Model(lambda m, x: activations["gelu"](m.block(x)), block=block())
+    check(frozen := freeze(model), model, signal())
+    assert_fused_whole(frozen)
+    assert list(activations.values()) == [nn.GELU]
+
+
+def test_files_and_fresh_generators_are_read_at_every_call(tmp_path):
+    model = Model(lambda m, x, path: m.block(x) * float(np.load(path)), block=block())
+    frozen, path = freeze(model), str(tmp_path / "gain.npy")
+    for gain in 2.0, 3.0:
+        np.save(path, gain)
+        check(frozen, model, signal(), path)
+    frozen = freeze(
+        Model(lambda m, x: m.block(x) * np.random.default_rng().normal(), block=block())
+    )
+    assert not torch.equal(frozen(x := signal()), frozen(x))
+
+
 def test_many_changes_do_not_end_capture():
     frozen, x = freeze(block()), signal()
     for _ in range(MOST_CAPTURES + 4):
@@ -503,7 +527,7 @@ def test_torchscript():
         nn.Sequential(torch.jit.script(block()), block()).eval(),
     ):
         check(frozen := freeze(model), model, x)
-        assert "TorchScript" in frozen.explain().eager["model"]
+        assert frozen.explain().eager["model"].startswith("calls aten.")
 
 
 def test_attention_keeps_its_own_fast_path():

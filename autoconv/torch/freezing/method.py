@@ -55,9 +55,8 @@ def _signature(argument: Any, tensors: list[Tensor]) -> Any:
 
 
 def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]) -> Hashable:
-    return tuple([_signature(a, tensors) for a in args]), (
-        kwargs and _signature(kwargs, tensors)
-    ) or None
+    positional = [_signature(argument, tensors) for argument in args]
+    return torch.get_default_dtype(), *positional, _signature(kwargs, tensors) if kwargs else None
 
 
 def refuse_training(place: str, module: nn.Module) -> None:

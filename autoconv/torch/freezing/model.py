@@ -73,5 +73,5 @@ def _freeze_methods(module: nn.Module, place: str, strategy: str | None) -> None
         original = getattr(module, name, None)
         if isinstance(original, Method):
             original = original.original
-        if isinstance(original, MethodType | torch.ScriptMethod):
+        if isinstance(original, MethodType | FunctionType | partial | torch.ScriptMethod):
             vars(module)[name] = Method(module, original, place, name, strategy)

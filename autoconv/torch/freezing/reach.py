@@ -3,7 +3,8 @@
 import array
 import inspect
 import random
-from collections import deque
+import sys
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -28,7 +29,7 @@ SETTING_ARRAY = 2**12  # bytes, up to which an array is compared at every call
 SIMPLE = int, float, str, bytes
 BOOKKEEPING = set(vars(nn.Module())) - {"training"}
 _READ_BY_CALLS = {"_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"}
-_CONTAINERS = dict, list, set, deque
+_CONTAINERS = OrderedDict, dict, list, set, deque
 _LIBRARIES = "torch", "autoconv"  # whose own state is no part of a model
 
 
@@ -46,9 +47,27 @@ class Variable(NamedTuple):
     kept: Any
 
 
+def _package(thing: Any) -> str:
+    name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", "")
+    return str(name).partition(".")[0]
+
+
 def is_library(thing: Any) -> bool:
-    name = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
-    return str(name).partition(".")[0] in _LIBRARIES
+    return _package(thing) in _LIBRARIES
+
+
+def base_of(container: Any) -> Any:
+    """Containers are read and written as this, since a subclass's methods may do anything."""
+    return next(kind for kind in _CONTAINERS if isinstance(container, kind))
+
+
+def contents(container: Any) -> Any:
+    base = base_of(container)
+    return (
+        dict(dict.items(container))
+        if isinstance(container, dict)
+        else base(base.__iter__(container))
+    )
 
 
 def joined(name: str, key: Any) -> str:
@@ -81,14 +100,17 @@ class Reach:
         self.iterators: list[str] = []  # which cannot be put back
         self.tensor_names: dict[int, str] = {}
         self.named: set[str] = set()  # by any of the code
-        self._seen: dict[Any, Any] = {}
+        self._seen: dict[Any, Any] = {id(sys.modules): None}  # an import is not to be undone
         self._namespaces: list[Any] = []
         self._attribute: str | None = None
         for root in roots:
             self._visit("", root, OBJECTS_DEEP)
         for space in list(self._namespaces):  # as in `hparams.gain`
             for key in self.named & vars(space).keys():
-                if not key.startswith("__") and not inspect.isdatadescriptor(vars(space)[key]):
+                member = vars(space)[key]
+                if not key.startswith("__") and (
+                    inspect.isfunction(member) or not hasattr(member, "__get__")
+                ):
                     self._add_variable(f"{space.__name__}.{key}", space, key, 1)
 
     def _visit(self, name: str, thing: Any, depth: int) -> None:
@@ -105,10 +127,13 @@ class Reach:
             if isinstance(thing.__self__, random.Random | np.random.RandomState):
                 self.named.add("random")  # as after `from random import uniform`
             self._visit_member(type(thing.__self__), thing.__name__)
+        elif isinstance(thing, partial) and not is_library(thing.func):
+            self._visit(name, (thing.func, thing.args, thing.keywords), depth)
         elif isinstance(thing, FunctionType):
             self._visit_function(thing, depth)
         elif isinstance(thing, type | ModuleType):
-            self._namespaces += [] if is_library(thing) else [thing]
+            if not is_library(thing) and _package(thing) not in sys.stdlib_module_names:
+                self._namespaces.append(thing)
         elif isinstance(thing, Logger | IOBase) or is_library(type(thing)):
             pass
         elif isinstance(thing, Iterator | random.SystemRandom):
@@ -132,9 +157,7 @@ class Reach:
         self._attribute = outer
 
     def _visit_container(self, name: str, container: Any, depth: int) -> None:
-        kept = next(
-            (kind(container) for kind in _CONTAINERS if isinstance(container, kind)), container
-        )
+        kept = container if isinstance(container, tuple) else contents(container)
         if kept is not container:
             self.containers.append(Container(name, container, kept, self._attribute))
         for key, item in kept.items() if isinstance(kept, dict) else enumerate(kept):

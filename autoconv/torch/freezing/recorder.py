@@ -72,6 +72,20 @@ _CASTS = frozenset({"to", "type", "float", "double", "cpu"})
 _MAKERS = frozenset({"new_zeros", "new_ones", "new_full", "new_empty", "new_tensor"})
 _VIEWS_IF_POSSIBLE = frozenset({"contiguous", "reshape", "reshape_as", "flatten", "ravel", "to"})
 _SHARING_MEMORY = frozenset({"numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage"})
+_FROM_OUTSIDE = frozenset(
+    [
+        "default_rng",
+        "RandomState",
+        "urandom",
+        "open",
+        "load",
+        "loadtxt",
+        "fromfile",
+        "save",
+        "savez",
+        "write",
+    ]
+)
 _SEEDS = "seeds PyTorch's random numbers"
 _BY_ADDRESS = frozenset({"as_strided", "as_strided_", "set_", "resize_", "resize_as_"})
 
@@ -107,6 +121,7 @@ class Recorder(TorchFunctionMode):
         self.outside: list[Tensor] = []
         self.place, self.is_over = place, False
         self.entered: set[Any] = set()  # the frozen methods that ran
+        self.stopped: Uncapturable | None = None
         self._names = watch.reach.tensor_names
         self._values = WeakIdKeyDictionary()  # a tensor's value, and its memory's writes by then
         self._memories: WeakKeyDictionary[Any, _Memory] = WeakKeyDictionary()
@@ -115,7 +130,8 @@ class Recorder(TorchFunctionMode):
         self._generator, self._seeds = torch.Generator(), randomness.Seeds()
 
     def stop(self, reason: str, kind: type[Uncapturable] = Uncapturable) -> Uncapturable:
-        return kind(f"{reason}, in {self.place}")
+        self.stopped = kind(f"{reason}, in {self.place}")
+        return self.stopped
 
     # Values
 
@@ -378,6 +394,8 @@ def record(
             raise Uncapturable(f"keeps state: {watch.reach.iterators[0]}")
         if watch.reach.named & randomness.SEEDING:  # the same seed again would not show
             raise Uncapturable(_SEEDS)
+        if outside := watch.reach.named & _FROM_OUTSIDE:
+            raise Uncapturable(f"may use files or fresh random numbers, by {min(outside)}")
         recorder = Recorder(watch, place)
         args, kwargs = rebuilt((args, kwargs), lambda a: a.detach() if isinstance(a, Tensor) else a)
         inputs = [recorder.new_input(a) for a in leaves((args, kwargs)) if isinstance(a, Tensor)]
@@ -388,9 +406,14 @@ def record(
                 for hook in weight_hooks(module):  # so that the tape starts from the parameters
                     hook(module, args)
                 result = function(*args, **kwargs)
+        except Exception:
+            if recorder.stopped is None:  # otherwise TorchScript has wrapped it
+                raise
         finally:
             active.recorder, recorder.is_over = None, True
             changed = watch.undo() + arguments.undo()
+        if recorder.stopped is not None:
+            raise recorder.stopped
         if changed:
             raise KeepsState(f"keeps state: {changed[0]}")
         recorder.check_seed()

@@ -7,7 +7,6 @@ the user has changed a setting, and that the recording is out of date.
 import pickle
 import random
 import threading
-from collections import deque
 from collections.abc import Iterable
 from operator import attrgetter, call, itemgetter
 from typing import Any
@@ -18,7 +17,7 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from .reach import BOOKKEEPING, SIMPLE, Reach, Variable, is_library, joined
+from .reach import BOOKKEEPING, SIMPLE, Reach, Variable, base_of, contents, is_library, joined
 
 # Half of a typical model's modules are PyTorch's own, with no attributes but these.
 _WITHOUT_EFFECT = BOOKKEEPING | {"training", "forward", "inplace"}
@@ -53,14 +52,15 @@ def _is_same(before: Any, after: Any) -> bool:
 
 
 def _restore(live: Any, kept: Any) -> None:
+    base = base_of(live)
     if isinstance(live, dict):  # never emptied, since other threads may be reading it
-        for key in live.keys() - kept.keys():
-            del live[key]
+        for key in dict.keys(live) - kept.keys():
+            base.__delitem__(live, key)
         for key, item in kept.items():
-            live[key] = item
+            base.__setitem__(live, key, item)
     else:
-        live.clear()
-        (live.extend if isinstance(live, list | deque) else live.update)(kept)
+        base.clear(live)
+        (base.update if base is set else base.extend)(live, kept)
 
 
 def _has_moved(variable: Variable) -> bool:
@@ -124,18 +124,17 @@ class Watch:
         """
         reach, is_alone, changed = self.reach, is_only_thread(), []
         for name, live, kept, attribute in reach.containers:
-            if len(live) == len(kept) and all(map(_is_same, _items(kept), _items(live))):
+            now = contents(live)
+            if len(now) == len(kept) and all(map(_is_same, _items(kept), _items(now))):
                 continue
             if not (is_alone or attribute is None or attribute in reach.named):
                 continue
             if isinstance(kept, dict):
-                keys = [
-                    k for k in {**kept, **live} if not _is_same(kept.get(k, ...), live.get(k, ...))
-                ]
+                keys = [k for k in kept | now if not _is_same(kept.get(k, ...), now.get(k, ...))]
                 changed += [
                     joined(name, k) for k in keys if k not in self._computed.get(id(live), ())
                 ]
-            elif not (isinstance(kept, set) and kept == live):
+            elif not (isinstance(kept, set) and kept == now):
                 changed.append(name)
             _restore(live, kept)
         moved = [each for each in reach.variables if not _is_same(each.kept, each.get())]
