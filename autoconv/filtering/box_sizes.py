@@ -14,7 +14,7 @@ from ..specification import Shape
 from ..strategies.base import evenly
 
 CYCLES_A_ROW = 30  # for each kernel that it goes through
-CYCLES_A_FAR_ROW = 300  # that does not follow the last one in memory, so that fetching starts anew
+CYCLES_A_FAR_ROW = 500  # that does not follow the last one in memory, so that fetching starts anew
 CYCLES_A_NEAR_VECTOR, CYCLES_A_FAR_VECTOR = 1, 3  # to sweep it in level 1, and in level 2
 CYCLES_A_TERM, CYCLES_A_SLIDING_TERM = 1.0, 0.5  # a load each, or only the multiplication
 TERMS_OF_A_SWEEP = 6  # what one more costs
@@ -134,7 +134,7 @@ def best_block(boxes: Boxes, threads: int) -> tuple[Shape, float]:
     profile, block = machine.profile(), boxes.outputs
     wanted = tasks_wanted(boxes.cycles(block), threads)
     found: list[tuple[float, Shape]] = []
-    for room, is_near in (profile.level_2 // 2, False), (profile.depthwise_rows, True):
+    for room, is_near in (profile.level_2 * 3 // 4, False), (profile.depthwise_rows, True):
         while boxes.bytes(block) > room or boxes.count(block) < wanted:
             if (smaller := boxes.halved(block)) is None:
                 break
