@@ -10,11 +10,12 @@ import types
 from collections import Counter, OrderedDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 from freezing import Model, assert_close, assert_fused_whole, check, nn, norm, programs, torch
+from scipy import stats
 
 from autoconv.runtime.threads import caller
 from autoconv.torch import accelerate, freeze
@@ -296,8 +297,31 @@ def test_a_rehearsal_leaves_other_threads_work_alone():
         pool = type("Pool", (), {"submit": lambda self, work: executor.submit(work)})()
         frozen(signal())
         draw(frozen.log)
-    assert [len(set(draws)) for draws in zip(*frozen.log, strict=True)] == [2, 2, 2]
-    assert programs(frozen)
+    assert [len(set(draws)) for draws in zip(*frozen.log, strict=True)] == [3, 3, 3]
+
+
+def test_a_draw_through_a_library_is_noticed_beside_an_idle_thread():
+    frozen, x = freeze(Model(lambda m, x: m.block(x) + stats.norm.rvs(), block=block())), signal()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        assert not torch.equal(frozen(x), frozen(x))
+
+
+def test_a_forward_that_is_a_partial():
+    model, x = block(), signal()
+    model.forward = partial(nn.Sequential.forward, model)
+    check(frozen := freeze(model), model, x)
+    assert_fused_whole(frozen)
+
+
+def test_a_new_default_dtype():
+    frozen = freeze(Model(lambda m, x: m.block(x) + torch.ones(1), block=block()))
+    assert frozen(x := signal()).dtype == torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert frozen(x).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def _seeds(m, x):

@@ -124,8 +124,6 @@ class Reach:
         elif isinstance(thing, nn.Module):
             self._visit_module(name, thing)
         elif isinstance(thing, MethodType | BuiltinMethodType):
-            if isinstance(thing.__self__, random.Random | np.random.RandomState):
-                self.named.add("random")  # as after `from random import uniform`
             self._visit_member(type(thing.__self__), thing.__name__)
         elif isinstance(thing, partial) and not is_library(thing.func):
             self._visit(name, (thing.func, thing.args, thing.keywords), depth)

@@ -119,8 +119,8 @@ class Watch:
     def undo(self) -> list[str]:
         """Put back what the run has changed, other than the contents of tensors, and name it.
 
-        Other threads' work must stand. With any about, a change is the run's only if its code names
-        what changed, and the generators that all share are never rewound.
+        Other threads' work must stand. With any about, a container's change is the run's only if
+        its code names it, and the generators that all share are never rewound.
         """
         reach, is_alone, changed = self.reach, is_only_thread(), []
         for name, live, kept, attribute in reach.containers:
@@ -143,5 +143,5 @@ class Watch:
         for variable in moved + (drawn if is_alone else []):
             variable.put(variable.kept)
         reach.bulky, self._generators = [], []
-        is_ours = is_alone or "random" in reach.named
+        is_ours = bool(reach.named)  # any code but PyTorch's may have drawn, through any library
         return changed + [variable.name for variable in moved + (drawn if is_ours else [])]
