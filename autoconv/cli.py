@@ -184,6 +184,7 @@ def explain(
     output_padding: OutputPadding = 0,
     channels_last: ChannelsLast = "none",
     prepared: Prepared = False,
+    strategy: Annotated[str | None, typer.Option(help="Force this one in a model.")] = None,
 ) -> None:
     """Say which strategy a problem would get, or what of an ONNX model runs where, and why."""
     with _plain_errors():
@@ -193,7 +194,9 @@ def explain(
         if sizes and (sizes.lower().endswith((".onnx", ".ort")) or Path(sizes).is_file()):
             if options or prepared:
                 raise ValueError("options describe a shape, and do not apply to a model")
-            return typer.echo(_explain_model(Path(sizes)))
+            return typer.echo(_explain_model(Path(sizes), strategy))
+        if strategy is not None:
+            raise ValueError("--strategy is for a model; a shape lists every candidate")
         options.pop("channels_last", None)
         described = layer_of(_shape(sizes or shape or ""), **options, prepared=prepared)
         layouts = layouts_of(channels_last, described[0])
@@ -203,7 +206,7 @@ def explain(
         typer.echo(explain_layer(*described, get_num_threads(), layouts))
 
 
-def _explain_model(path: Path) -> object:
+def _explain_model(path: Path, strategy: str | None) -> object:
     try:
         from .onnx import InferenceSession
     except ImportError:
@@ -211,7 +214,7 @@ def _explain_model(path: Path) -> object:
             "a model needs onnx and onnxruntime, which the extra `onnx` installs"
         ) from None
     try:
-        return InferenceSession(path).explain()
+        return InferenceSession(path, strategy=strategy).explain()
     except Exception as error:  # ONNX Runtime's have no base class of their own
         raise ValueError(error) from None
 

@@ -133,6 +133,8 @@ def test_explain_a_model(cache, cli, tmp_path):
     ("words", "message"),
     [
         ("explain model.onnx --stride 2", "do not apply to a model"),
+        ("explain model.onnx --strategy abacus", "strategy must be one of"),
+        ("explain 1,2,3,40,5 --strategy fft", "is for a model"),
         ("explain", "give one shape"),
         ("explain 1,2,3", "five positive sizes"),
         ("explain 1x2x3x4x5", "must be N,C_in,C_out,F,K"),

@@ -148,7 +148,8 @@ def test_a_node_that_fuse_refuses_is_cut_out_at_the_first_call():
 
 def test_an_argument_of_higher_rank_is_cut_out():
     model = model_of(FIRST + "y = Add(h, z)", "float[N,4,T] x, float[] z")
-    check(model, "aO", FEED | {"z": noise(3, 1, 1, 1)}, FEED | {"z": noise(40)})
+    feeds = [FEED | {"z": noise(3, 1, 1, 1)}] * program.MOST_MISSES
+    check(model, "aO", *feeds, FEED | {"z": noise(40)})
 
 
 @pytest.mark.parametrize(
@@ -285,9 +286,10 @@ def test_an_optimised_copy_is_of_the_whole_model(tmp_path):
         model_of(FIRST + "y = Relu<colour=1>(h)").SerializeToString(),
         model_of(FIRST + "y = Mish(h)", opset=13).SerializeToString(),
         model_of("y = Conv(x, w)", "double[N,4,T] x").SerializeToString(),
+        model_of(FIRST + "y = Relu(h) unused = Unheard(h)").SerializeToString(),
         model_of("y = Conv(x, w)", opset=999).SerializeToString(),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_models(source):
     same_error(lambda: InferenceSession(source), lambda: onnxruntime.InferenceSession(source))
@@ -335,7 +337,7 @@ def test_lengths_that_onnx_runtime_finds_too_short(text):
 
 def test_the_mean_of_nothing():
     model = model_of(FIRST + "s = Slice(h, far, far, two) y = ReduceMean(s, two)", far=[5], two=[2])
-    check(model, "aO")
+    check(model, "O")
 
 
 def test_terminate(pair):
@@ -477,3 +479,93 @@ def test_sizes_as_pytorch_exports_them():
     numbers = {"one": [1], "two": [2], "six": [6], "zero": [0], "back": [-1], "start": [-(2**62)]}
     model = model_of(text, "float[N,T] x", w=(4, 1, 3), rest=[4, -1], paired=[-1, 2], **numbers)
     check(model, "a", noise(2, 20), noise(3, 21))
+
+
+def test_a_short_first_input_does_not_cut_the_region():
+    model = model_of(FIRST + "y = MaxPool<kernel_shape=[4]>(h)")
+    check(
+        model, "a", noise(1, 4, 3), *[noise(1, 4, n) for n in (100, 3) * program.MOST_MISSES], FEED
+    )
+
+
+def test_a_norms_parameters_do_not_widen_its_input():
+    ours, theirs = both(model_of(FIRST + "y = LayerNormalization(h, scale)", scale=(20,)))
+    feed = {"x": noise(1, 4, 1)}
+    same_error(lambda: ours.run(None, feed), lambda: theirs.run(None, feed))
+
+
+def test_an_output_listed_twice():
+    ours, theirs = both(model_of("y = Conv(x, w)", outputs="y y"))
+    assert_same(ours.run(None, FEED), theirs.run(None, FEED))
+
+
+def saved_with_data(folder):
+    folder.mkdir(exist_ok=True)
+    options = {"save_as_external_data": True, "size_threshold": 0, "location": "weights"}
+    onnx.save(model_of(MIXED), folder / "model.onnx", **options)
+    return folder / "model.onnx"
+
+
+def test_external_data_in_a_hubs_cache(tmp_path):
+    blobs, snapshot = saved_with_data(tmp_path / "blobs").parent, tmp_path / "snapshot"
+    snapshot.mkdir()
+    for name in ("model.onnx", "weights"):
+        (snapshot / name).symlink_to((blobs / name).rename(blobs / f"{len(name)}"))
+    check(snapshot / "model.onnx", "OaOaO", FEED)
+    assert both(snapshot / "model.onnx", onnxruntime.SessionOptions())[0].explain().convolutions
+
+
+def test_external_data_given_through_the_options(tmp_path):
+    path, options = saved_with_data(tmp_path), onnxruntime.SessionOptions()
+    data = noise((tmp_path / "weights").stat().st_size // 4).tobytes()
+    options.add_external_initializers_from_files_in_memory(["weights"], [data], [len(data)])
+    assert_same(*(session.run(None, FEED) for session in both(path, options)))
+
+
+def test_a_binding_made_by_its_own_constructor(tmp_path, monkeypatch):
+    saved_with_data(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    ours, theirs = both("model.onnx")
+    monkeypatch.chdir(tmp_path.parent)
+    binding = onnxruntime.IOBinding(ours)
+    binding.bind_cpu_input("x", FEED["x"])
+    binding.bind_output("y")
+    ours.run_with_iobinding(binding)
+    assert_same(binding.copy_outputs_to_cpu(), theirs.run(None, FEED))
+    assert ours.explain().convolutions == 2
+
+
+def test_ordinary_use_never_loads_the_whole_model(pair):
+    ours = pair[0]
+    ours.run(None, {"x": FEED["x"].tolist()})
+    ours.io_binding(), ours.get_modelmeta(), ours.get_providers(), ours.get_outputs()
+    assert "_sess" not in vars(ours)
+
+
+def test_a_subclass_may_run_through_the_other_methods():
+    class Wrapping(InferenceSession):
+        def run(self, names, feed, options=None):
+            values = {n: onnxruntime.OrtValue.ortvalue_from_numpy(x) for n, x in feed.items()}
+            return [value.numpy() for value in self.run_with_ort_values(names, values)]
+
+    model = model_of(MIXED)
+    results = Wrapping(model.SerializeToString()).run(None, FEED)
+    assert_same(results, both(model)[1].run(None, FEED))
+
+
+def test_the_parts_pools_are_limited_together(monkeypatch):
+    monkeypatch.setattr("autoconv.onnx.engine.MOST_THREADS", 9)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 8
+    ours, _ = both(model_of(MIXED), options)
+    assert ours._program.parts[0].session.get_session_options().intra_op_num_threads == 3
+    assert ours.get_session_options().intra_op_num_threads == 8
+
+
+def test_lengths_that_float32_would_round(monkeypatch):
+    monkeypatch.setattr("autoconv.onnx.sizes.EXACT_IN_FLOAT32", 45)
+    text = """n = Shape<start=2>(h) f = Cast<to=1>(n) d = Div(f, three) e = Cast<to=7>(d)
+              y = Slice(h, zero, e, two)"""
+    model = model_of(FIRST + text, three=3.0, zero=[0], two=[2])
+    check(model, "a", noise(1, 4, 40))
+    check(model, "O", noise(1, 4, 40), noise(1, 4, 50))

@@ -15,6 +15,8 @@ Size = Any  # an int, or an expression of the batch size and length
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 GELU_CUBIC = 0.044715
+# Below this, a float32 quotient of whole numbers never rounds to a whole number that it is not.
+EXACT_IN_FLOAT32 = 2**22
 
 sigmoid = expit
 

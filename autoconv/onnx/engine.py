@@ -7,9 +7,11 @@ import numpy as np
 import onnxruntime
 from onnxruntime import InferenceSession  # now, since a program may go on to put ours in its place
 
+from .. import machine
 from .schema import TENSOR_TYPES, declaration, proto, to_tensor
 
 CPU = "CPUExecutionProvider"
+MOST_THREADS = 256  # in the pools of all of a model's parts
 SILENT = 4  # the severity of fatal errors
 
 
@@ -68,6 +70,12 @@ class Engine:
         light.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         light.enable_cpu_mem_arena = False
         light.log_severity_level = SILENT
+
+    def limit_threads(self, sessions: int) -> None:
+        """Each session starts a pool of its own, and containers allow a process only so many."""
+        most = max(2, MOST_THREADS // max(sessions, 1))
+        if (self.options.intra_op_num_threads or machine.usable_cpus()) > most:
+            self.options.intra_op_num_threads = most
 
     def session(self, model: "proto.ModelProto", light: bool = False) -> Any:
         """A `light` session starts no threads, optimises nothing, keeps no memory and is silent."""

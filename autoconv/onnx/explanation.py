@@ -20,6 +20,7 @@ class PartOutline(NamedTuple):
         listed = [f"{count} {plain(op)}" for op, count in ranked[:OPERATORS_SHOWN]]
         listed += ["..."] * (len(ranked) > OPERATORS_SHOWN)
         line = f"{self.engine:13} {counted(self.operators.total(), 'node')}: {', '.join(listed)}"
+        line = line if listed else f"{self.engine:13} outputs that are constants, shapes or inputs"
         return line if self.plan is None else f"{line}\n{indent(str(self.plan), '    ')}"
 
 

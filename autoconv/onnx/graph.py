@@ -69,6 +69,8 @@ class Graph:
         graph = model.graph
         if graph.sparse_initializer:
             raise Left("it has sparse initializers")
+        if len({info.name for info in graph.output}) < len(graph.output):
+            raise Left("it lists an output twice")
         self.model, self.engine, self.arrays = model, engine, dict(arrays)
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}
         self.inputs = {info.name: info for info in graph.input}

@@ -57,6 +57,8 @@ def load(model: "proto.ModelProto", engine: Engine, strategy: str | None) -> Pro
     program = Program(Selection(graph, {}, {}), strategy, lazily=True)
     if program.parts and engine.replaces_any(graph.initializers):
         raise Left("the session's options replace initializers")
+    if program.parts and not set(graph.nodes).issuperset(graph.producer.values()):
+        engine.session(model, light=True)  # which checks the nodes that no output needs
     return program
 
 

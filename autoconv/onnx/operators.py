@@ -71,7 +71,7 @@ def _cast_layout(layout: str, to: int, **_: Any) -> str:
 
 
 def _gelu(x: Array, approximate: str = "none") -> Array:
-    return formulas.gelu_tanh(x) if approximate == "tanh" else formulas.gelu(x)
+    return {"none": formulas.gelu, "tanh": formulas.gelu_tanh}[approximate](x)
 
 
 def _batch_norm(
@@ -135,6 +135,7 @@ def _layer_norm(
     epsilon: float = EPSILON,
     stash_type: int = 1,
 ) -> Array:
+    _require_to_cover(x, scale, bias)
     scaled = formulas.standardized(x, tuple(range(axis % x.ndim, x.ndim)), epsilon) * scale
     return scaled if bias is None else scaled + bias
 
@@ -145,6 +146,13 @@ def _require(x: Array, spare: Any) -> None:
     A symbol cannot be compared, but a network checks each width of padding on every call.
     """
     np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, smaller(spare, 0))])
+
+
+def _require_to_cover(x: Array, *parameters: Any) -> None:
+    """These broadcast to `x`. NumPy would broadcast `x` to them as well."""
+    for values in parameters:
+        for size, own in zip(reversed(np.shape(values)), reversed(x.shape), strict=False):
+            _require(x, own - size)
 
 
 def _reduction(function: Callable[..., Array]) -> Operator:

@@ -10,7 +10,7 @@ from ..importing.regions import cut
 from ..lazy import cached_property
 from ..network.fused import fuse
 from ..network.graph import NotFusable
-from .engine import declaration_of
+from .engine import Left, declaration_of
 from .explanation import Leftover, PartOutline
 from .graph import CONVOLUTIONS, Graph, Node, subgraphs
 from .region import Refused, RegionFunction
@@ -25,6 +25,7 @@ Declarations = dict[str, "proto.ValueInfoProto"]
 LEAST_WORK = 1_000_000
 # What it spends on each sample of a layer besides, in unfolding, the bias and an activation.
 PRODUCTS_FOR_A_SAMPLE = 50
+MOST_MISSES = 8  # calls that a region which has never run may pass on before it is cut again
 
 
 class Hosted:
@@ -70,6 +71,7 @@ class Region:
         self.network = fuse(self.function, strategy=strategy)
         self.operators = Counter(node.op for node in nodes)
         self.replacement: Program | None = None
+        self.has_run, self.misses = False, 0
 
         read = {name for node in nodes for name in node.reads if name in graph.constants}
         constants = {name: graph.constant(name) for name in read} | self.function.constants
@@ -90,10 +92,11 @@ class Region:
             try:
                 views = self.function.views(values)
                 if all(view.size for view in views):
-                    return list(self.network(*views))
+                    results, self.has_run = list(self.network(*views)), True
+                    return results
             except Refused as refusal:
-                if isinstance(refusal.__cause__, ValueError | IndexError):
-                    self.run_hosted(values, options)  # which raises if the input is at fault
+                if self.has_run or not isinstance(refusal.__cause__, NotFusable | Left):
+                    return self._miss(refusal, values, options)
                 self._cut_again(refusal.nodes, refusal)
             except NotFusable as reason:
                 self._cut_again([call.outputs[0] for call in self.function.calls], reason)
@@ -102,6 +105,14 @@ class Region:
         if self.replacement is None:
             return self.run_hosted(values, options)
         return self.replacement.run(self._feed(values), self.outputs, options)
+
+    def _miss(self, refusal: Refused, values: Values, options: Any) -> list[Any]:
+        """These sizes may be to blame rather than the node, unless no others ever fit."""
+        results = self.run_hosted(values, options)
+        self.misses += 1
+        if self.misses >= MOST_MISSES and not self.has_run:
+            self._cut_again(refusal.nodes, refusal)
+        return results
 
     def _feed(self, values: Values) -> Values:
         return {name: values[name] for name in self.inputs}
@@ -123,8 +134,8 @@ class Region:
             return self.replacement.outline(values and self._feed(values), options)
         if values is None:
             return [PartOutline("autoconv", self.operators)]
-        views = self.function.views(values)
-        with suppress(ValueError):
+        with suppress(Refused, ValueError):
+            views = self.function.views(values)
             if all(view.size for view in views):
                 return [PartOutline("autoconv", self.operators, self.network.explain(*views))]
         return [PartOutline("ONNX Runtime", self.operators)]
@@ -140,6 +151,7 @@ class Program:
         self.parts: list[Hosted | Region] = []
         if lazily and not any(is_region for _, is_region in groups):
             return
+        graph.engine.limit_threads(sum(not is_region for _, is_region in groups))
         unplaced = [name for name in graph.outputs if _is_unplaced(graph, name)]
         if unplaced:
             groups.append(([], False))

@@ -11,11 +11,14 @@ import numpy as np
 import onnxruntime
 
 from ..dispatch import check_name
+from ..lazy import cached_property
 from ..runtime.threads import caller
 from . import loading
 from .binding import Binding, owning_value
 from .engine import Engine, Left
+from .engine import InferenceSession as Original
 from .explanation import Leftover, SessionExplanation
+from .external import data_folder
 from .program import Program, Values
 from .schema import DTYPES, TENSOR_TYPES
 
@@ -42,8 +45,9 @@ class InferenceSession(onnxruntime.InferenceSession):
         Forced wherever it applies. Every region is then taken, also one too small to gain.
     """
 
-    # With a program, the inherited session holds only the model's inputs and metadata. Without
-    # one it holds the whole model, and every method here just passes on.
+    # Without a program this is ONNX Runtime's session, and every method here just passes on. With
+    # one, the inherited descriptions come from a model of the inputs alone, and the whole model is
+    # loaded only for something that reaches for `_sess`.
 
     def __init__(
         self,
@@ -59,40 +63,48 @@ class InferenceSession(onnxruntime.InferenceSession):
             check_name(strategy)
         self._program: Program | None = None
         self._left: list[Leftover] = []
-        self._arguments = path_or_bytes, sess_options, strategy, kwargs
-        self._chosen_providers = providers, provider_options
+        self._further = sess_options, providers, provider_options
+        self._strategy, self._keywords = strategy, kwargs
         try:
-            self._load_in_parts()
+            self._load_in_parts(path_or_bytes)
             return
         except Left as left:
-            reason = str(left)
+            self._reason = str(left)
         except Exception as error:  # if the model is at fault, ONNX Runtime will now say how
-            reason = f"it could not be cut into parts ({type(error).__name__}: {error})"
-        self._load_whole(reason)
+            self._reason = f"it could not be cut into parts ({type(error).__name__}: {error})"
+        super().__init__(path_or_bytes, sess_options, providers, provider_options, **kwargs)
 
-    def _load_whole(self, reason: str) -> None:
-        source, options, _, kwargs = self._arguments
-        if self._program is not None and _version(source) != self._version:
-            raise OSError(f"{source!r} has changed, and ONNX Runtime must load it again: {reason}")
-        super().__init__(source, options, *self._chosen_providers, **kwargs)
-        self._program, self._reason = None, reason
+    @cached_property
+    def _sess(self) -> Any:
+        """The native session of the whole model, on which the inherited methods work."""
+        if _version(self._source) != self._version:
+            raise OSError(f"ONNX Runtime must load {self._source!r} again, but it has changed")
+        return Original(self._source, *self._further, **self._keywords)._sess
 
-    def _load_in_parts(self) -> None:
-        source, options, strategy, kwargs = self._arguments
-        folder = None if isinstance(source, bytes) else os.path.dirname(os.path.abspath(source))
-        providers, provider_options = self._chosen_providers
-        loading.check_arguments(options or onnxruntime.SessionOptions(), providers, **kwargs)
+    def _load_in_parts(self, given: Any) -> None:
+        options, providers, provider_options = self._further
+        self._source = source = given if isinstance(given, bytes) else os.path.abspath(given)
+        loading.check_arguments(
+            options or onnxruntime.SessionOptions(), providers, **self._keywords
+        )
         self._version = _version(source)
         model = loading.read(source)
-        engine = Engine(options, folder, **kwargs)
-        program = loading.load(model, engine, strategy)
+        engine = Engine(options, data_folder(model, source, options), **self._keywords)
+        program = loading.load(model, engine, self._strategy)
         if not program.parts:
             self._left = program.leftovers()
             raise Left("it has no 1-D convolution that autoconv would speed up")
-        entrance = loading.entrance(model).SerializeToString()
-        super().__init__(entrance, engine.light_options, providers, provider_options, **kwargs)
+        arguments = loading.entrance(model).SerializeToString(), engine.light_options
+        self._entrance = Original(*arguments, providers, provider_options, **self._keywords)
+        self.__dict__.update(vars(self._entrance))
+        del self._sess
+        self._model_path: Any = None if isinstance(source, bytes) else source
+        self._model_bytes: Any = source if isinstance(source, bytes) else None
+        self._sess_options, self._sess_options_initial = engine.user_options, options
+        self._outputs_meta = list(program.results.values())
+        self._output_meminfos = getattr(self, "_output_meminfos", []) * len(program.results)
         self._engine, self._program = engine, program
-        self._threads = engine.options.intra_op_num_threads
+        self._threads = engine.user_options.intra_op_num_threads
         self._expected = {
             argument.name: (DTYPES.get(TENSOR_TYPES.get(argument.type, 0)), argument.shape)
             for argument in (*self.get_inputs(), *self.get_overridable_initializers())
@@ -112,6 +124,10 @@ class InferenceSession(onnxruntime.InferenceSession):
         return SessionExplanation(parts, self._program.leftovers())
 
     def run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
+        return self._run(output_names, input_feed, run_options)
+
+    def _run(self, output_names: Any, input_feed: Any, run_options: Any) -> Any:
+        """For the other methods too, since a subclass's `run` may call them."""
         program = self._program
         if program is None:
             return super().run(output_names, input_feed, run_options)
@@ -124,8 +140,9 @@ class InferenceSession(onnxruntime.InferenceSession):
             if not any(complaint in str(error) for complaint in SHAPE_COMPLAINTS):
                 raise
         # The feed has passed, so this is about a value on its way from one part to the next.
-        self._load_whole("a value has another shape than the model implies")
-        return super().run(output_names, input_feed, run_options)
+        results = super().run(output_names, input_feed, run_options)
+        self._program, self._reason = None, "a value has another shape than the model implies"
+        return results
 
     @contextmanager
     def _on_our_threads(self) -> Iterator[None]:
@@ -145,7 +162,7 @@ class InferenceSession(onnxruntime.InferenceSession):
         ordinary = not unknown and not (options and options.terminate)
         if ordinary and feed.keys() >= self._required and all(map(self._fits, feed.items())):
             return dict(feed)
-        super().run(unknown or [loading.CHECKED], feed, options)
+        self._entrance.run(unknown or [loading.CHECKED], feed, options)
         return {name: self._as_array(name, value) for name, value in feed.items()}
 
     def _fits(self, item: tuple[str, Any]) -> bool:
@@ -169,7 +186,7 @@ class InferenceSession(onnxruntime.InferenceSession):
     ) -> Any:
         if self._is_whole_for_ort_values():
             return super().run_with_ort_values(output_names, input_dict_ort_values, run_options)
-        results = self.run(output_names, input_dict_ort_values, run_options)
+        results = self._run(output_names, input_dict_ort_values, run_options)
         return [owning_value(result) for result in results]
 
     def run_with_ortvaluevector(
@@ -185,7 +202,7 @@ class InferenceSession(onnxruntime.InferenceSession):
             arguments = run_options, feed_names, feeds, fetch_names, fetches, fetch_devices
             return super().run_with_ortvaluevector(*arguments)
         feed = {name: onnxruntime.OrtValue(feeds[i]) for i, name in enumerate(feed_names)}
-        for index, result in enumerate(self.run(fetch_names, feed, run_options)):
+        for index, result in enumerate(self._run(fetch_names, feed, run_options)):
             if index < len(fetches):  # the caller has allocated it
                 fetches[index].update_inplace(result)
             else:
@@ -206,7 +223,7 @@ class InferenceSession(onnxruntime.InferenceSession):
 
         def work() -> None:
             try:
-                results, message = self.run(output_names, feed, run_options), ""
+                results, message = self._run(output_names, feed, run_options), ""
             except Exception as error:
                 results, message = [], str(error)
             callback(results, user_data, message)
@@ -215,11 +232,9 @@ class InferenceSession(onnxruntime.InferenceSession):
 
     def _is_whole_for_ort_values(self) -> bool:
         """Only plain tensors can pass between OrtValues and our parts."""
-        if self._program is not None:
-            types = {argument.type for argument in (*self.get_inputs(), *self.get_outputs())}
-            if self.get_overridable_initializers() or not types <= NUMERIC_TENSORS:
-                self._load_whole("OrtValues were used, and not all of its values are plain tensors")
-        return self._program is None
+        if self._program is None or self.get_overridable_initializers():
+            return True
+        return any(a.type not in NUMERIC_TENSORS for a in (*self.get_inputs(), *self.get_outputs()))
 
     def io_binding(self) -> Any:
         if self._is_whole_for_ort_values():
@@ -228,28 +243,13 @@ class InferenceSession(onnxruntime.InferenceSession):
 
     def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
         if isinstance(iobinding, Binding):
-            iobinding.deliver(self.run(None, iobinding.feed(run_options), run_options), run_options)
-        elif self._program is None:
-            super().run_with_iobinding(iobinding, run_options)
+            iobinding.deliver(
+                self._run(None, iobinding.feed(run_options), run_options), run_options
+            )
         else:
-            raise TypeError("iobinding must come from this session's io_binding()")
-
-    def get_outputs(self) -> Any:
-        if self._program is None:
-            return super().get_outputs()
-        return list(self._program.results.values())
-
-    def get_output_memory_infos(self) -> Any:
-        infos = super().get_output_memory_infos()
-        return infos if self._program is None else [infos[0]] * len(self._program.results)
-
-    def get_session_options(self) -> Any:
-        if self._program is None:
-            return super().get_session_options()
-        return self._engine.user_options
+            super().run_with_iobinding(iobinding, run_options)
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
-        source, options, strategy, kwargs = self._arguments
-        InferenceSession.__init__(
-            self, source, options, providers, provider_options, strategy=strategy, **kwargs
-        )
+        arguments = self._model_path or self._model_bytes, self._further[0]
+        keywords = {"strategy": self._strategy, **self._keywords}
+        InferenceSession.__init__(self, *arguments, providers, provider_options, **keywords)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..importing.formulas import EXACT_IN_FLOAT32
 from .engine import Left
 from .schema import DTYPES
 
@@ -95,10 +96,16 @@ def _modulo(a: Whole, b: Whole, fmod: int = 0) -> Whole:
     return a - _truncated(a, _positive(b)) * b if fmod else a % _positive(b)
 
 
+def _exact_in_float32(length: Whole) -> Whole:
+    if isinstance(smaller(length, EXACT_IN_FLOAT32), int) and not isinstance(length, int):
+        raise ValueError("the model's own arithmetic may round this length")
+    return length
+
+
 def _cast(value: Any, to: int, saturate: int = 1) -> Any:
     dtype = DTYPES.get(to)
     if dtype in (np.float32, np.float64):
-        return value if isinstance(value, Quotient) else Quotient(value)
+        return value if isinstance(value, Quotient) else Quotient(_exact_in_float32(value))
     if dtype not in (np.int32, np.int64):
         raise Left("it casts a length to a narrow type")
     return _truncated(value.numerator, value.denominator) if isinstance(value, Quotient) else value

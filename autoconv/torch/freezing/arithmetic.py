@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ...importing.formulas import EXACT_IN_FLOAT32
 from ...network.sizes import Size
 from .sizes import Relation, Sizes
 from .tape import Step, Value
 
-# Below this, a float32 quotient of whole numbers never rounds to a whole number that it is not.
-EXACT_IN_FLOAT32 = 2**22
 _WIDE_ENOUGH = None, torch.int64, torch.int32, torch.float64
 _RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _CASTS = {"to", "long", "int", "float", "double", "type", "trunc", "tensor", "as_tensor"}
