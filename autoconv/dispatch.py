@@ -131,6 +131,10 @@ def _contenders(p: Problem, settings: Settings, by: Predictor) -> dict[str, floa
     threads, strategy, possible = settings.threads, settings.strategy, _for_dtype(p)
     predict = partial(by.nanoseconds, p, threads, settings.prepared)
     times = predict([s for s in named(strategy) if s in possible], True) if strategy else {}
+    if not times and strategy in STRATEGIES and possible is _ALL:
+        # For a phase that the candidate does not apply to. A choice would depend on the batch.
+        plain = "direct:channels" if strategy.endswith(":channels") else "direct:time"
+        times = predict([STRATEGIES[plain]], True)
     if not times:
         allowed = within_thread_limit(threads) if possible is _ALL else possible
         times = predict(allowed, False) or predict(allowed, True)

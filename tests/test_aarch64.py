@@ -37,6 +37,5 @@ def test_kernels_compile_for_neon(dtype):
     compiled = set(run(calling(compile_for_neon, dtype.itemsize)).stdout.split())
     sources = Path(autoconv.__file__).parent.glob("kernels/*.py")
     tasks = {f"{path.stem}.task" for path in sources if "\ndef task(" in path.read_text()}
-    if dtype.itemsize == 4:
-        tasks.remove("integers.task")  # which has one width
+    tasks.remove("integers.task" if dtype.itemsize == 4 else "runs.task")  # which have one width
     assert tasks and tasks <= compiled

@@ -10,6 +10,7 @@ import autoconv
 from autoconv import dispatch
 from autoconv.problem import Problem
 from autoconv.runtime.threads import pool
+from autoconv.strategies.repair import Repair
 
 
 @pytest.fixture
@@ -64,3 +65,15 @@ def test_no_candidate_pads_the_whole_span_of_a_huge_dilation():
     for strategy in autoconv.explain(x, w, **options).candidates:
         y = autoconv.conv1d(x, w, **options, strategy=strategy)
         np.testing.assert_allclose(y[0], x.sum(axis=0), 1e-4, err_msg=strategy)
+
+
+def test_an_interrupted_repair_leaves_its_marks_readable(monkeypatch, rng):
+    def interrupted(self, x, weight, bias, finite, marks, y):
+        raise KeyboardInterrupt(marks)
+
+    monkeypatch.setattr(Repair, "run", interrupted)
+    x = np.where(np.arange(999) == 500, np.inf, 1)[None]
+    with pytest.raises(KeyboardInterrupt) as caught:
+        autoconv.conv1d(x, rng.standard_normal((1, 1, 3)), strategy="winograd:4")
+    (marks,) = caught.value.args
+    assert marks.flags.owndata and marks.any()

@@ -166,3 +166,13 @@ def test_scattering_keeps_whole_numbers_exact(scattered, dtype, rng):
     x, w = rng.integers(0, 50, (4, 30, 6)), rng.integers(0, 50, (30, 5, 40))
     wanted = [[sum(map(np.convolve, item, w[:, o])) for o in range(5)] for item in x]
     assert_array_equal(autoconv.conv_transpose1d(x.astype(dtype), w.astype(dtype)), wanted)
+
+
+@pytest.mark.parametrize("strategy", ["winograd:6", "spectral:16:channels"])
+def test_a_phase_of_one_tap_gives_the_same_bits_alone_and_in_a_batch(strategy, rng):
+    x, w = rng.standard_normal((2, 7, 3), np.float32), rng.standard_normal((7, 31, 3), np.float32)
+    together, alone = (
+        autoconv.conv_transpose1d(items, w, None, 2, 1, 1, strategy=strategy)
+        for items in (x, x[:1])
+    )
+    assert np.array_equal(together[:1], alone)

@@ -20,6 +20,7 @@ from .tiling import Block, line_of, locate, screen
 from .values import ONE_ROW, Axis, Channels, Lines, Product, Rows, Run, Spaced, Span
 from .vectors import Int, Pointer, Variable, Vec, either, fold_each, repeat, target
 
+SPARSEST_FETCHED = 16  # samples for each that is read; a longer stride would fetch mostly others
 POSITIONS_AT_ONCE = 4
 BEFORE, INNER, AFTER = range(3)  # the parts of a block
 
@@ -276,6 +277,7 @@ def task(
     outputs = Run(block.tiles * t.hop, block.first, t.split.residues)
     # The hardware fetches one run of memory by itself.
     fetches = not first_column and (step(a.x, 1) != 1 or inputs.samples != t.split.step)
+    fetches = fetches and p.stride <= SPARSEST_FETCHED * t.split.phases
     stop = lesser(first_column + t.rows, p.c_out)
     turn, turns = 0, t.products * ceil_div(stop - first_column, columns.width)
 

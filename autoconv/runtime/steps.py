@@ -51,7 +51,8 @@ class Frame:
         return self._array(records.Y_AT, dtype)
 
     def marks(self) -> np.ndarray:
-        return self._array(records.MARKS_AT, BYTE)
+        """A copy, since the loop frees them, and a traceback may keep what a step held."""
+        return self._array(records.MARKS_AT, BYTE).copy()
 
 
 def describe_call(p: Problem, **fields: int) -> Description:

@@ -12,6 +12,7 @@ import numpy as np
 from .. import machine
 from ..kernels.records import ANY_TRAITS, BY_CHANNEL, ChannelTilesJob, ColumnWeightsJob
 from ..lazy import cached_property
+from ..outline import Outline
 from ..problem import Problem, ceil_div, round_up, split
 from ..runtime.launcher import (
     TASKS_A_THREAD,
@@ -54,6 +55,10 @@ class ChannelTiles(Transform):
 
     def __init__(self, along_time: Tiles) -> None:
         self.name, self.along_time = f"{along_time.name}:channels", along_time
+
+    def stages(self, p: Problem) -> tuple[Outline, ...]:
+        other = f"if weights are non-negative, whole or ignore channels: {self.along_time.name}"
+        return Outline(other), *super().stages(p)
 
     def footprint(self, p: Problem) -> tuple[int, int]:
         tiles, width = self.along_time, column_shape(p.c_out, p.dtype.itemsize).width
