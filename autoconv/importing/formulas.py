@@ -114,11 +114,6 @@ def instance_norm(x: Array, weight: Array | None, bias: Array | None, eps: float
     return affine(standardized(x, -1, eps), weight, bias)
 
 
-def layer_norm(x: Array, weight: Array | None, bias: Array | None, eps: float) -> Array:
-    """Over channels."""
-    return affine(standardized(x, -2, eps), weight, bias)
-
-
 def group_norm(
     x: Array, groups: int, weight: Array | None, bias: Array | None, eps: float
 ) -> Array:
