@@ -35,7 +35,7 @@ CONVOLUTION_MODES = ["full", "same", "valid"]
 
 
 def forget_plans():
-    for module in pairs, images, routes:
+    for module in pairs, images, routes, boxes:
         for value in vars(module).values():
             if hasattr(value, "cache_clear"):
                 value.cache_clear()
@@ -386,3 +386,14 @@ def test_integers_are_exact(name, rng):
         mode = pick(rng, CONVOLUTION_MODES)
         wanted = getattr(np, name)(a.astype(np.int64), v.astype(np.int64), mode)
         assert_array_equal(getattr(autoconv, name)(a, v, mode), wanted, strict=True)
+
+
+@pytest.mark.parametrize("mode", CONVOLUTION_MODES)
+def test_lines_of_one_range_share_a_plan_and_keep_their_own_ends(mode):
+    forget_plans()
+    rng = np.random.default_rng(0)
+    x, taps = rng.standard_normal(1100), rng.standard_normal(5)
+    for length in rng.permutation(np.arange(900, 1100)):
+        ours = autoconv.convolve(x[:length], taps, mode)
+        np.testing.assert_allclose(ours, np.convolve(x[:length], taps, mode), rtol=0, atol=1e-13)
+    assert 0 < boxes._for_range_of_lines.cache_info().misses < 12

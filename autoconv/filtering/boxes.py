@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,8 @@ SHORT_LINE, PRODUCTS_A_LINE = 1024, 16_000
 LINES_A_KERNEL = 4  # from which a transform is mostly of padding
 
 _ONE_PLACE = Extent(1, 1, 0, 0)
+_ROW_LENGTH = ROW_SIDE, Extent._fields.index("length")
+_ROW_OUTPUTS = ROW_SIDE, Extent._fields.index("outputs")
 
 
 def nudge(real: np.dtype, taps: int) -> float:
@@ -235,29 +238,31 @@ def _arranged(
     return runs, extents, cell
 
 
-def plan(
+class _Launch(NamedTuple):
+    """Serves all extents that have the same `top_of`."""
+
+    launcher: Launcher
+    own_taps: np.ndarray | None
+    extents: np.ndarray  # a row for each side, and one for a cell
+
+    def run_on(self, extents: np.ndarray) -> Run:
+        launch, own_taps = self.launcher, self.own_taps
+        if own_taps is None:
+            return lambda x, y, taps: launch(x, y, taps, extents)
+        return lambda x, y, taps: launch(x, y, own_taps, extents)
+
+
+def _launch(
     x: Form,
     y: Form,
     taps: Form,
     firs: Sequence[Fir],
     sums: np.dtype,
     threads: int,
-    checks_sums: bool = False,
-) -> Run | None:
-    """None if boxes cannot do the job, or if they would repeat too much of it in their margins.
-
-    The run returns true if the job must be done another way: if the ends are open and a tap is not
-    finite, or if it `checks_sums` and one is infinite.
-    """
-    if not _applies(x, y, taps, firs, sums):
-        return None
-    itemsize, filtered = real_type(sums).itemsize, {fir.axis: fir for fir in firs}
-    runs, extents, cell = _arranged(x, y, filtered, itemsize)
-    if len(runs) > SIDES:
-        plain = min((run[0] for run in runs if run[0] not in filtered), key=y.shape.__getitem__)
-        inner = plan(_thinned(x, plain), _thinned(y, plain), taps, firs, sums, threads, checks_sums)
-        return inner and partial(_slice_by_slice, inner, plain)
-
+    checks_sums: bool,
+) -> _Launch | None:
+    itemsize = real_type(sums).itemsize
+    runs, extents, cell = _arranged(x, y, {fir.axis: fir for fir in firs}, itemsize)
     extents = [_ONE_PLACE] * (SIDES - len(runs)) + extents
     sides = {run[0]: side for side, run in enumerate(runs, SIDES - len(runs))}
     filters = [
@@ -280,10 +285,63 @@ def plan(
     launch, own_taps = _launcher(
         boxes, dtypes, firs[0].backward, is_open, checks_sums, cval, threads
     )
-    table = np.array([word for extent in (*extents, cell) for word in extent])
-    if own_taps is None:
-        return lambda x, y, taps: launch(x, y, taps, table)
-    return lambda x, y, taps: launch(x, y, own_taps, table)
+    return _Launch(launch, own_taps, np.array([*extents, cell]))
+
+
+def plan(
+    x: Form,
+    y: Form,
+    taps: Form,
+    firs: Sequence[Fir],
+    sums: np.dtype,
+    threads: int,
+    checks_sums: bool = False,
+) -> Run | None:
+    """None if boxes cannot do the job, or if they would repeat too much of it in their margins.
+
+    The run returns true if the job must be done another way: if the ends are open and a tap is not
+    finite, or if it `checks_sums` and one is infinite.
+    """
+    if not _applies(x, y, taps, firs, sums):
+        return None
+    filtered = {fir.axis: fir for fir in firs}
+    runs = _arranged(x, y, filtered, real_type(sums).itemsize)[0] if len(x.shape) > SIDES else []
+    if len(runs) > SIDES:
+        plain = min((run[0] for run in runs if run[0] not in filtered), key=y.shape.__getitem__)
+        inner = plan(_thinned(x, plain), _thinned(y, plain), taps, firs, sums, threads, checks_sums)
+        return inner and partial(_slice_by_slice, inner, plain)
+
+    launch = _launch(x, y, taps, firs, sums, threads, checks_sums)
+    return launch and launch.run_on(launch.extents)
+
+
+@lru_cache(dispatch.PLANS_KEPT)
+def _for_range_of_lines(
+    x: tuple, y: tuple, taps: Form, fir: tuple, sums: np.dtype, threads: int
+) -> _Launch | None:
+    forms, firs = (Form(*x), Form(*y)), (Fir(*fir),)
+    if beat_the_dispatcher(*forms, *firs, sums) and _applies(*forms, taps, firs, sums):
+        return _launch(*forms, taps, firs, sums, threads, False)
+    return None
+
+
+def plan_if_quicker(
+    x: Form, y: Form, taps: Form, fir: Fir, sums: np.dtype, threads: int
+) -> Run | None:
+    """`plan`, unless the dispatcher would win. Lines of about one length share the planning."""
+    if len(x.shape) > 1:
+        is_quicker = beat_the_dispatcher(x, y, fir, sums)
+        return plan(x, y, taps, (fir,), sums, threads) if is_quicker else None
+    # Plain tuples are quicker to make than forms.
+    (length,), (axis, count, before, outputs, *rest) = x.shape, fir
+    longest, most = top_of(length), top_of(outputs)
+    tops = ((longest,), x.strides, x.dtype), ((most,), y.strides, y.dtype)
+    launch = _for_range_of_lines(*tops, taps, (axis, count, before, most, *rest), sums, threads)
+    if launch is None:
+        return None
+    extents = launch.extents.copy()
+    extents[_ROW_LENGTH], extents[_ROW_OUTPUTS] = length, outputs
+    return launch.run_on(extents)
 
 
 @lru_cache(dispatch.PLANS_KEPT)

@@ -82,7 +82,8 @@ def _lying_as(signal: Form, shape: Shape, dtype: np.dtype) -> tuple[Form, Shape,
 
 def _by_numpy(first: Form, second: Form, job: Job) -> Compute | None:
     """For complex taps on a line so short that nothing else starts as soon as NumPy ends."""
-    if len(first.shape) > 1 or job.dtype or job.max_lag is not None:
+    is_real = "c" not in (first.dtype.kind, second.dtype.kind)
+    if is_real or len(first.shape) > 1 or job.dtype or job.max_lag is not None:
         return None
     w, x = sorted((second, first), key=lambda form: form.shape)
     products = window_of(job, *x.shape, *w.shape).outputs * (w.shape[0] + PRODUCTS_AN_OUTPUT)
@@ -100,14 +101,15 @@ def _filtering(
     axis, rank, dtype = job.axis, len(x.shape), job.dtype or result_dtype(x.dtype, w.dtype)
     taps = w.shape[axis]
     fir = Fir(axis, taps, taps - 1 - window.start, window.outputs, backward, "open")
+    if rank == 1 and window.outputs:
+        y = Form((window.outputs,), (dtype.itemsize,), dtype)
+        return routes.allocating(routes.plan(x, y, w, fir, dtype, threads, job.strategy), y)
+
     shape = fir.result_shape(tuple(map(max, x.shape, w.shape)))
     if not window.outputs:
         return lambda *arrays: np.empty(shape, dtype)
-    in_c_order = job.in_c_order or rank == 1
-    y, stored, back = _lying_as(Form.in_c_order(shape, dtype) if in_c_order else x, shape, dtype)
-    if rank == 1:
-        return routes.allocating(routes.plan(x, y, w, fir, dtype, threads, job.strategy), y)
-
+    like = Form.in_c_order(shape, dtype) if job.in_c_order else x
+    y, stored, back = _lying_as(like, shape, dtype)
     allocate = allocator(stored, dtype)
     line: tuple[slice | int, ...] = ()
     if w.count(range(rank)) == taps:  # one filter for all lines

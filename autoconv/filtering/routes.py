@@ -128,10 +128,8 @@ def plan(
     strategy: str | None = None,
 ) -> Run:
     """`sums` is the dtype that they are made in. `y` is aligned and shares no memory with `x`."""
-    if boxes.beat_the_dispatcher(x, y, fir, sums):
-        boxed = boxes.plan(x, y, taps, (fir,), sums, threads)
-        if boxed:
-            return _unless_spoilt(boxed, fir, strategy) if fir.boundary == "open" else boxed
+    if boxed := boxes.plan_if_quicker(x, y, taps, fir, sums, threads):
+        return _unless_spoilt(boxed, fir, strategy) if fir.boundary == "open" else boxed
     is_short = math.prod(y.shape) * fir.taps < SHORT_WITH_COMPLEX_TAPS * fir.up
     if taps.dtype.kind == "c" and is_short and sums.char in "FD":
         return _quietly(_by_parts, fir, sums)
