@@ -100,6 +100,11 @@ class Profile(NamedTuple):
     depthwise_rows: int = 32 << 10  # samples, weights and results of one task
     elementwise_block: int = 8 << 10  # of each operand of a network's elementwise work
     fourier_chunk: int = 16 << 10  # bins that finish all their remaining passes together
+    overlapped_sums: int = 8 << 10  # that one sample's products are added to
+
+    # These stay in the outer caches, and are of float64.
+    widened_stretch: int = 1 << 20  # one thread's samples and results, in a repair of float32
+    partitioned_stretch: int = 2 << 20  # outputs whose spectra are kept together
 
     # These are runs of memory long enough for the hardware to fetch ahead.
     widest_row: int = 8 << 10  # of one task's outputs along time; more gains nothing

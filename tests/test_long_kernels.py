@@ -8,12 +8,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import DATA, Case, make, random_case, shape_id
 
 import autoconv
-from autoconv import dispatch, signal
+from autoconv import dispatch, machine, signal
 from autoconv.kernels.records import CELL
 from autoconv.problem import Problem
-from autoconv.strategies import STRATEGIES, bands, infinities, partitions, repair, slices, widened
+from autoconv.strategies import STRATEGIES, bands, infinities, partitions, repair, slices
 
 TRANSPOSED = {"transposed": True}
+
+
+def change_profile(monkeypatch, **sizes):
+    changed = machine.profile()._replace(**sizes)
+    monkeypatch.setattr(machine, "profile", lambda: changed)
 
 
 @pytest.fixture
@@ -21,7 +26,7 @@ def every_level(monkeypatch):
     """Make direct sums look dear, so that small problems go down all the levels."""
     for module in partitions, repair:
         monkeypatch.setattr(module, "marked_cycles", lambda *arguments: 1e9)
-    monkeypatch.setattr(partitions, "LONGEST_STRETCH", 2000)
+    change_profile(monkeypatch, partitioned_stretch=16_000)
     monkeypatch.setattr(partitions, "KERNELS_A_STRETCH", 2)
     monkeypatch.setattr(partitions, "WIDE_GAP", 64)
     monkeypatch.setattr(repair, "can_widen", lambda p: False)
@@ -35,7 +40,7 @@ def always_widened(monkeypatch):
     """Make float64 the cheapest repair of float32, with stretches as short as they can be."""
     monkeypatch.setattr(repair, "marked_cycles", lambda _, rows, size: 1e12 if size == 4 else 1)
     monkeypatch.setattr(repair, "HARD_DATA", 1e9)
-    monkeypatch.setattr(widened, "STRETCH_ELEMENTS", 1)
+    change_profile(monkeypatch, widened_stretch=8)
     dispatch.forget()
     yield
     dispatch.forget()

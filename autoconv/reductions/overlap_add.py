@@ -17,7 +17,6 @@ from ..strategies.base import evenly
 Adder = Callable[[np.ndarray, np.ndarray, np.ndarray], object]  # of products, sums and bias
 
 LONGEST_RUNNING_SUM = 512  # as in `direct`; longer ones are made in a wider type
-SUMS_IN_CACHE = 8 << 10  # bytes that one sample's products are added to
 ROWS_IN_CACHE = 8  # which may all fall in one set of the cache
 CYCLES_A_VECTOR, CYCLES_A_NUMBER, CYCLES_AN_OUTPUT, CYCLES_A_CALL = 2.0, 0.9, 0.15, 20.0
 NUMPY_CYCLES_A_PRODUCT, NUMPY_CYCLES_A_ROW, NUMPY_CYCLES_A_CALL = 3.0, 30.0, 5000.0
@@ -35,7 +34,8 @@ def _has_kernel(p: Problem, sums: np.dtype) -> bool:
 
 
 def _rows_together(p: Problem) -> int:
-    return evenly(p.c_out, max(ROWS_IN_CACHE, SUMS_IN_CACHE // (p.outputs * p.dtype.itemsize)))
+    fitting = machine.profile().overlapped_sums // (p.outputs * p.dtype.itemsize)
+    return evenly(p.c_out, max(ROWS_IN_CACHE, fitting))
 
 
 def cycles(p: Problem, sums: np.dtype) -> float:

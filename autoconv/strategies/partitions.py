@@ -50,8 +50,7 @@ LEVEL_CYCLES = 150_000  # Python's share of one level
 MEASURE_CYCLES = 12  # for each vector of a block
 JUDGE_CYCLES = 40  # for each pair
 SAMPLES_A_TASK = 1 << 14
-LONGEST_STRETCH = 1 << 18  # outputs, whose spectra stay in cache
-KERNELS_A_STRETCH = 8  # if that is more
+KERNELS_A_STRETCH = 8  # at least, even if they outgrow the cache
 WIDE_GAP = 1 << 15  # unmarked outputs that repay taking their two sides apart
 WORTH_A_LOOK = 4  # levels; direct sums that cost less are not worth avoiding by other means
 MOST_SPLITS = 3  # of the lines into large and small values, each of which doubles the work
@@ -79,7 +78,8 @@ def level_cycles(samples: int, shorter: int, outputs: int, itemsize: int) -> tup
 
 def stretch(kernel: int) -> int:
     """The most outputs to compute together, which bounds the memory for spectra."""
-    return max(LONGEST_STRETCH, KERNELS_A_STRETCH * kernel)
+    in_cache = machine.profile().partitioned_stretch // FLOAT64.itemsize
+    return max(in_cache, KERNELS_A_STRETCH * kernel)
 
 
 def clusters(marks: np.ndarray, kernel: int) -> Iterator[tuple[int, int]]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from .. import machine
 from ..kernels.records import MOST_BLOCKS
 from ..problem import FLOAT32, FLOAT64, Problem, ceil_div, split
 from ..runtime.arrays import contiguous, empty
@@ -26,7 +27,6 @@ STRETCH_CYCLES = 60_000  # and of each stretch
 CONVERSION_CYCLES = 0.5  # for a sample or a result
 SMALL_OUTPUTS = 2.6  # times the work, unless numbers are whole: the guard then has outputs to redo
 GLANCE = 64  # values of a line, to guess whether all are whole
-STRETCH_ELEMENTS = 1 << 17  # samples and results for each thread, which stay in cache
 
 
 class Widening(NamedTuple):
@@ -45,7 +45,8 @@ def _child(p: Problem, length: int, outputs: int, pad_left: int = 0) -> Problem:
 
 def _width(p: Problem, hop: int, threads: int) -> int:
     """The outputs of a stretch: whole blocks, and enough to share each pass over the weights."""
-    fitting = STRETCH_ELEMENTS // (hop * (p.c_in * p.stride + p.c_out))
+    in_cache = machine.profile().widened_stretch // FLOAT64.itemsize
+    fitting = in_cache // (hop * (p.c_in * p.stride + p.c_out))
     return hop * threads * max(fitting, min(MOST_BLOCKS, p.c_in * p.c_out))
 
 
