@@ -19,6 +19,7 @@ from scipy import stats
 
 from autoconv.runtime.threads import caller
 from autoconv.torch import accelerate, freeze
+from autoconv.torch.freezing import watch
 from autoconv.torch.freezing.method import MOST_CAPTURES
 from autoconv.torch.freezing.region import Region
 
@@ -307,6 +308,22 @@ def test_a_draw_through_a_library_is_noticed_beside_an_idle_thread():
         assert not torch.equal(frozen(x), frozen(x))
 
 
+@pytest.mark.parametrize("module", [random, np.random])
+def test_seeded_draws_beside_an_idle_thread_are_the_models_after_the_rehearsals(module):
+    model = Model(lambda m, x: m.block(x) * module.random(), block=block())
+    frozen = freeze(model)
+    with ThreadPoolExecutor(1) as pool, torch.no_grad():
+        pool.submit(int).result()
+        for _ in range(2):  # the first draw might have been to fill a cache
+            frozen(signal(30))
+        for length in 30, 17:
+            x, results = signal(length), []
+            for each in frozen, model:
+                module.seed(length)
+                results.append(each(x))
+            assert_close(*results)
+
+
 def test_a_forward_that_is_a_partial():
     model, x = block(), signal()
     model.forward = partial(nn.Sequential.forward, model)
@@ -356,7 +373,8 @@ def _seeds(m, x):
         (lambda m, x: m.block(x[..., : _half(x.shape[-1])]), "unhashable"),
     ],
 )
-def test_what_cannot_be_captured_runs_eagerly_and_is_named(forward, reason):
+def test_what_cannot_be_captured_runs_eagerly_and_is_named(forward, reason, monkeypatch):
+    monkeypatch.setattr(watch, "is_only_thread", lambda: True)  # other tests leave idle ones
     state = {"seen": 0, "tail": signal(2), "level": torch.zeros(1), "log": []}
     state |= {"rng": np.random.default_rng(0), "means": torch.zeros(4), "ones": torch.ones(4)}
     model = Model(forward, block=block(), **state)

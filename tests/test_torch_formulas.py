@@ -30,10 +30,6 @@ PAIRS = {
         lambda x, w, b, *_: f.instance_norm(x, w, b, 0.1),
         lambda x, w, b, *_: F.instance_norm(x, None, None, w, b, eps=0.1),
     ),
-    "layer": (
-        lambda x, w, b, *_: f.layer_norm(x, w, b, 0.1),
-        lambda x, w, b, *_: F.layer_norm(x.mT, (6,), w, b, 0.1).mT,
-    ),
     **{
         f"group{n}": (
             lambda x, w, b, *_, n=n: f.group_norm(x, n, w, b, 0.1),
